@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 
 from gradoracle.oracle import dtypes
+from gradoracle.oracle.context import setting
 from gradoracle.oracle.errors import require
 from gradoracle.oracle.tiers.interface import Shape
 
@@ -23,11 +24,8 @@ _reaching: ContextVar[bool] = ContextVar("reaching", default=False)
 @contextmanager
 def reaching_the_end(wanted: bool) -> Iterator[None]:
     """Drawn integers include the largest. In a huge case, only the last indices may lead past 2³¹."""
-    token = _reaching.set(wanted)
-    try:
+    with setting(_reaching, wanted):
         yield
-    finally:
-        _reaching.reset(token)
 
 
 class Domain(Protocol):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gradoracle.oracle.context import setting
 from gradoracle.oracle.domains import REAL, Domain
 from gradoracle.oracle.scalar.formula import Formula
 from gradoracle.oracle.tensor import Tensor
@@ -146,11 +147,8 @@ def convention(description: str, of: str | None = None, documented_by: str | Non
 @contextmanager
 def defined_by(framework: str) -> Iterator[None]:
     """Makes this framework's conventions the reference, and Paddle's definitions the other readings."""
-    token = _home.set(None if framework == "paddle" else framework)
-    try:
+    with setting(_home, None if framework == "paddle" else framework):
         yield
-    finally:
-        _home.reset(token)
 
 
 def follows(algorithm: Algorithm) -> bool:
@@ -173,8 +171,5 @@ def as_set(chosen: Choices) -> frozenset[Choice]:
 def reading_as(chosen: Choices) -> Iterator[Reading]:
     """Follows any number of conventions and algorithms, and collects those that the formula asks about."""
     reading = Reading(as_set(chosen))
-    token = _reading.set(reading)
-    try:
+    with setting(_reading, reading):
         yield reading
-    finally:
-        _reading.reset(token)

@@ -15,6 +15,7 @@ from gradoracle.oracle.budget.inexact import inexact
 from gradoracle.oracle.budget.listing import listed
 from gradoracle.oracle.budget.precision import Precision
 from gradoracle.oracle.budget.rounding import Job, RunningError, on_numpy
+from gradoracle.oracle.context import setting
 from gradoracle.oracle.errors import NotCovered
 from gradoracle.oracle.evaluate import Plan
 from gradoracle.oracle.graph import Node
@@ -34,11 +35,8 @@ _allow: ContextVar[Sequence[str] | None] = ContextVar("allow", default=None)
 @contextlib.contextmanager
 def scanning(allow: Sequence[str]) -> Iterator[None]:
     """Within it, formulas make long loops scans. `allow` has the declared precisions."""
-    token = _allow.set(allow)
-    try:
+    with setting(_allow, allow):
         yield
-    finally:
-        _allow.reset(token)
 
 
 def is_scanned(times: int) -> bool:

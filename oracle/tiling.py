@@ -15,6 +15,7 @@ import numpy as np
 import sympy
 
 from gradoracle.oracle import dtypes
+from gradoracle.oracle.context import setting
 from gradoracle.oracle.deferred import periods
 from gradoracle.oracle.deferred.lazy import LARGEST_TABLE, tiled
 from gradoracle.oracle.deferred.periods import Factor, Shape
@@ -89,12 +90,8 @@ def _tiling_of(shapes: Sequence[Shape]) -> _Tiling | None:
 @contextmanager
 def tiling(shapes: Sequence[Shape]) -> Iterator[None]:
     """For a case with inputs of these shapes. One period serves all its tensors, so that its results have it too."""
-    token = _tiling.set(state := _tiling_of(shapes))
-    try:
-        with reaching_the_end(state is not None):
-            yield
-    finally:
-        _tiling.reset(token)
+    with setting(_tiling, _tiling_of(shapes)) as state, reaching_the_end(state is not None):
+        yield
 
 
 def drawn(domain: Domain, rng: np.random.Generator, shape: Shape, dtype: str) -> Any:

@@ -9,6 +9,7 @@ from functools import cache
 
 import psutil
 
+from gradoracle.oracle.context import setting
 from gradoracle.oracle.errors import TooLarge
 from gradoracle.oracle.resources.machine import total_memory
 
@@ -52,29 +53,20 @@ def allowed_memory() -> int:
 @contextmanager
 def reference_limit(size: int) -> Iterator[None]:
     """Lowers the memory that a reference may take, and leaves the subjects' as it is."""
-    token = _for_reference.set(size)
-    try:
+    with setting(_for_reference, size):
         yield
-    finally:
-        _for_reference.reset(token)
 
 
 @contextmanager
 def memory_limit(size: int | None) -> Iterator[None]:
-    token = _memory.set(size)
-    try:
+    with setting(_memory, size):
         yield
-    finally:
-        _memory.reset(token)
 
 
 @contextmanager
 def charging(bytes_per_element: int) -> Iterator[None]:
-    token = _rate.set(bytes_per_element)
-    try:
+    with setting(_rate, bytes_per_element):
         yield
-    finally:
-        _rate.reset(token)
 
 
 def is_deferring() -> bool:
@@ -95,11 +87,8 @@ def is_vast(elements: int) -> bool:
 
 @contextmanager
 def not_deferring() -> Iterator[None]:
-    token = _deferring.set(False)
-    try:
+    with setting(_deferring, False):
         yield
-    finally:
-        _deferring.reset(token)
 
 
 @contextmanager
@@ -111,11 +100,11 @@ def deferring() -> Iterator[None]:
     """
     before = resource.getrlimit(resource.RLIMIT_DATA)
     ceiling = getattr(psutil.Process().memory_info(), "data", 0) + allowed_memory() + _ADDRESS_SLACK
-    token = _deferring.set(True)
     if before[0] == resource.RLIM_INFINITY:
         resource.setrlimit(resource.RLIMIT_DATA, (min(ceiling, 2**62), before[1]))
     try:
-        yield
+        with setting(_deferring, True):
+            yield
     except MemoryError:
         raise TooLarge(
             "the operator reads or indexes whole tensors, so not even a sample of it fits in "
@@ -123,7 +112,6 @@ def deferring() -> Iterator[None]:
         ) from None
     finally:
         resource.setrlimit(resource.RLIMIT_DATA, before)
-        _deferring.reset(token)
 
 
 def gibibytes(size: float) -> str:

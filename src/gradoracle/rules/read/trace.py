@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gradoracle.oracle.context import setting
 from gradoracle.oracle.graph import Node
 
 
@@ -52,11 +53,8 @@ def current() -> Trace:
 
 @contextmanager
 def tracing(trace: Trace) -> Iterator[None]:
-    token = _trace.set(trace)
-    try:
+    with setting(_trace, trace):
         yield
-    finally:
-        _trace.reset(token)
 
 
 class DType(str):
