@@ -12,6 +12,12 @@ HOLDERS: dict[str, np.dtype] = {
     "bfloat16": np.dtype(np.uint16),
     **{name: np.dtype([(name, np.uint8)]) for name in ("float8_e4m3fn", "float8_e5m2")},
 }
+_LEAST_SPARED = 1 << 20
+"""Elements, of a tensor that is not worth sending in full if all are one number."""
+
+
+class Mapped(np.memmap):
+    """A whole file that does not change. A subject maps it too, and so is sent only its path."""
 
 
 def dtype_name(array: np.ndarray) -> str:
@@ -53,13 +59,34 @@ def _values(code: str, shape: tuple[int, ...], raw: Any) -> np.ndarray:
     return as_values(_bits(code, shape, raw))
 
 
-class ToSubject(pickle.Pickler):
+def _mapped(code: str, shape: tuple[int, ...], path: str) -> np.ndarray:
+    return np.asarray(np.memmap(path, HOLDERS.get(code, code), "c", shape=shape))
+
+
+def _repeated(element: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    return np.lib.stride_tricks.as_strided(element, shape, [0] * len(shape))
+
+
+def _file_of(array: np.ndarray) -> str | None:
+    """If the array is all of a `Mapped`, in order."""
+    base: Any = array
+    while isinstance(base, np.ndarray) and not isinstance(base, Mapped):
+        base = base.base
+    is_all = isinstance(base, Mapped) and array.flags.c_contiguous and array.nbytes == len(base._mmap)  # type: ignore[attr-defined]
+    return base.filename if is_all else None
+
+
+def _code(dtype: np.dtype) -> str:
+    return _held(dtype) or dtype.str
+
+
+class _Plain(pickle.Pickler):
     rebuild = staticmethod(_bits)
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, np.ndarray):
             raw = np.ascontiguousarray(value).reshape(-1).view(np.uint8)
-            return self.rebuild, (_held(value.dtype) or value.dtype.str, value.shape, pickle.PickleBuffer(raw.data))
+            return self.rebuild, (_code(value.dtype), value.shape, pickle.PickleBuffer(raw.data))
         if isinstance(value, np.generic):
             item = value.item()
             return type(item), (item,)
@@ -69,5 +96,14 @@ class ToSubject(pickle.Pickler):
         return NotImplemented
 
 
-class FromSubject(ToSubject):
+class ToSubject(_Plain):
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray) and (path := _file_of(value)):
+            return _mapped, (_code(value.dtype), value.shape, path)
+        if isinstance(value, np.ndarray) and value.size >= _LEAST_SPARED and not any(value.strides):
+            return _repeated, (np.array(value.flat[:1]), value.shape)
+        return super().reducer_override(value)
+
+
+class FromSubject(_Plain):
     rebuild = staticmethod(_values)

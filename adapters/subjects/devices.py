@@ -30,6 +30,7 @@ def environment(spec: SubjectSpec, verbose: bool) -> dict[str, str]:
     threads = variables.setdefault("OMP_NUM_THREADS", "1")  # results must not depend on the number of cores
     for name in ("MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TORCHINDUCTOR_COMPILE_THREADS"):
         variables.setdefault(name, threads.partition(",")[0])
+    variables.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")  # page faults cost more than a pointwise kernel
     if spec.device == "cpu":
         variables["CUDA_VISIBLE_DEVICES"] = ""
     if spec.python:

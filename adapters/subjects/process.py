@@ -16,11 +16,14 @@ from gradoracle.adapters.subjects import devices, faults, wire
 from gradoracle.adapters.subjects.child import Child, heard_from
 from gradoracle.adapters.subjects.job import Failure, Job, JobFailed, Outcome
 from gradoracle.adapters.subjects.spec import SubjectError, SubjectSpec
+from gradoracle.oracle.resources.machine import free_memory, total_memory
 
 DEFAULT_TIMEOUT = 120.0
 START_TIMEOUT = 600.0
 COMPILE_TIMEOUT = 1800.0
 _BEAT = 0.1
+_LARGE_SHARE, _LAST_SHARE = 0.25, 0.04
+"""Of the machine's memory. A worker that has taken the first is stopped when only the second is left."""
 
 
 class _WorkerLost(JobFailed):
@@ -34,6 +37,8 @@ class ProcessSubject:
     message, which for a `Job` is each order. `max_memory` is for what a job adds to the worker's resident memory.
     `turn` is for one of several workers, which take the machine's cards in turn.
     """
+
+    takes_any_job = True
 
     def __init__(
         self,
@@ -213,15 +218,16 @@ class ProcessSubject:
         except EOFError:
             log = self._read_log()
             raise _WorkerLost(faults.death(self._replace_worker(), log)) from None
-        except MemoryError:
-            failure = Failure("error", "stopped for using more than --max-memory")
+        except MemoryError as error:
+            failure = Failure("error", f"stopped for using {error}")
         except TimeoutError:
             failure = Failure("timeout", f"no answer within {self.timeout:g} s")
             if is_compiling:
                 self._replace_worker()
                 raise JobFailed(Failure("error", f"not compiled within {COMPILE_TIMEOUT:g} s")) from None
+        is_final = self._jobs <= 1 and failure.status == "error"  # no earlier job has left any memory in use
         self._replace_worker()
-        raise _WorkerLost(failure)
+        raise (JobFailed if is_final else _WorkerLost)(failure)
 
     def _receive(self, timeout: float, max_memory: int | None = None) -> Any:
         waited = 0.0  # counted in beats, so that time spent suspended is nobody's hang
@@ -230,12 +236,18 @@ class ProcessSubject:
                 self._last_beat = time.monotonic()
                 self.on_wait()
                 if max_memory and self._child.memory_since_mark() > max_memory:
-                    raise MemoryError
+                    raise MemoryError("more than --max-memory")
+                if waited and self._exhausts_machine():
+                    raise MemoryError("nearly all of this machine's memory")
             if heard_from([self._child], _BEAT):
                 return self._child.receive()
             waited += _BEAT
             if waited >= timeout:
                 raise TimeoutError
+
+    def _exhausts_machine(self) -> bool:
+        total = total_memory()
+        return free_memory() < _LAST_SHARE * total and self._child.memory_since_mark() > _LARGE_SHARE * total
 
     def _replace_worker(self) -> int:
         self._clear_log()

@@ -17,6 +17,13 @@ def total_memory() -> int:
     return memory
 
 
+def free_memory() -> int:
+    """In bytes, with what the system would take back from its caches."""
+    import psutil
+
+    return psutil.virtual_memory().available
+
+
 def resident_memory(pid: int | None = None) -> int:
     """In bytes, of this process by default; 0 for one that has ended."""
     import psutil
