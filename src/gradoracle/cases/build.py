@@ -49,7 +49,8 @@ def prepare(request: Request, case: Case | None = None, given: Mapping[Any, np.n
     varied = {slot.spec.position: inputs[slot.spec.position] for slot in slots if slot.spec.needs_gradient}
     integers = [x.re for x in varied.values() if not dtypes.is_floating(x.dtype)]
     differentiable = {k: o.tensor for k, o in enumerate(outputs) if o and _takes_cotangent(o, integers)}
-    cotangents = weights_for("cotangent", request.cotangent, differentiable, rng) if request.order else {}
+    own = [k for k in differentiable if f"cotangent.{k}" in given]
+    cotangents = weights_for("cotangent", request.cotangent, differentiable, rng, own) if request.order else {}
     directions = weights_for("direction", request.direction if request.order == 2 else "ones", varied, rng)
     weights = {f"cotangent.{k}": (cotangents, k) for k in cotangents}
     weights |= {f"direction.{slots[k].name}": (directions, k) for k in directions}

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any, TypeGuard
@@ -79,8 +79,13 @@ def fit(data: Any, shape: tuple[int, ...], dtype: str, what: str) -> np.ndarray:
 
 
 def weights_for(
-    role: str, weights: Weights, tensors: Mapping[int, Tensor], rng: Callable[[str, int], np.random.Generator]
+    role: str,
+    weights: Weights,
+    tensors: Mapping[int, Tensor],
+    rng: Callable[[str, int], np.random.Generator],
+    unread: Collection[int] = (),
 ) -> dict[int, np.ndarray]:
+    """The `unread` are ones, which cost nothing."""
     if not isinstance(weights, str):
         each = "differentiable output" if role == "cotangent" else "input that needs a gradient"
         fits = isinstance(weights, list | tuple) and len(weights) == len(tensors)
@@ -88,7 +93,10 @@ def weights_for(
         pairs = zip(tensors.items(), weights, strict=True)
         return {k: fit(data, x.shape, x.dtype, f"{role} {k}") for (k, x), data in pairs}
     require(weights in ("ones", "random"), f'{role} is "ones", "random" or a list of lists, not {weights!r}', BadData)
-    return {k: drawn(_domain(weights, x.dtype), rng(role, k), x.shape, x.dtype) for k, x in tensors.items()}
+    return {
+        k: drawn(_domain("ones" if k in unread else weights, x.dtype), rng(role, k), x.shape, x.dtype)
+        for k, x in tensors.items()
+    }
 
 
 def _domain(weights: str, dtype: str) -> Domain:

@@ -9,7 +9,6 @@ import numpy as np
 
 from gradoracle.adapters.case import substitute
 from gradoracle.adapters.subjects.job import Failure, Job, Outcome, Subject
-from gradoracle.adapters.subjects.process import ProcessSubject
 from gradoracle.adapters.subjects.scanning import Elements, Scan, ScanJob, Wanted
 from gradoracle.judging.expected import Expected, expected_of
 from gradoracle.judging.severity import highest
@@ -78,7 +77,7 @@ def _run(subject: Subject, job: Job, problem: SampledProblem, needs: Sequence[in
     if not fitting:
         return Outcome.joined(refused[:1], job.order)
     scanning: Any = scan_job(replace(job, order=fitting - 1), problem)
-    if isinstance(subject, ProcessSubject):
+    if getattr(subject, "takes_any_job", False):
         subject.submit(scanning)
         outcome = subject.collect()
     else:
