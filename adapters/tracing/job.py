@@ -1,6 +1,9 @@
 """The job that loads a program file in a subject's process, and runs it."""
 
+import errno
 import os
+import re
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -20,11 +23,14 @@ from gradoracle.adapters.tracing.recorder import Recorder
 from gradoracle.adapters.tracing.spool import LEAST_MAPPED, Spool, Stored
 from gradoracle.adapters.tracing.trace import Place, Source, Trace, Value, is_floating
 from gradoracle.adapters.tracing.tracer import Tracer, tracer_for
+from gradoracle.oracle.errors import TooLarge
 from gradoracle.oracle.quantity import Quantity
 
 RUNNING = "running"
 """A file in the job's folder that names the call under way, for when the process dies in it."""
 _RUNNING_BYTES = 1024
+NO_ROOM = "there is no room for it"
+_ALLOCATOR_REFUSES = re.compile(r"DefaultCPUAllocator|Fail to alloc memory|Out of memory error on CPU|bad_alloc")
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,8 @@ class Traced:
 
     trace: Trace
     links: list[weights.Link]
+    seconds: float
+    """Since the job began, by the clock."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +81,7 @@ class ProgramJob:
             raise Refusal(self._failure(runner, error)) from None
 
     def _run(self, tracer: Tracer) -> Iterator[Any]:
-        spool = Spool(self.folder)
+        spool, start = Spool(self.folder), time.monotonic()
         program = load(tracer, self.path, self.seed, self.cast, self.candidate)
         sources, links = self._sources(program, spool)
         recording = partial(self._recorder, program, spool) if self.apis is not None else None
@@ -88,7 +96,7 @@ class ProgramJob:
                 hand_weights(attempt, attempt.trace, None)
             if attempt.trace and attempt.recorder and order <= 1:
                 attempt.recorder.settle(attempt.trace.steps if order else ())
-                yield Traced(attempt.trace, links)
+                yield Traced(attempt.trace, links, time.monotonic() - start)
             results = outcome.results if attempt.trace else by_givers(outcome.results, links)
             outputs = attempt.trace.outputs if attempt.trace else None
             yield replace(outcome, results=_spooled(results, outputs, spool) if self.sends_results else {})
@@ -118,9 +126,16 @@ class ProgramJob:
             return error.failure
         failure = differentiate.classify(runner, error)
         line = line_of(error, [self.path, self.candidate or self.path])
+        if _lacks_room(error):
+            failure = Failure("error", f"{NO_ROOM}: {error if isinstance(error, TooLarge) else failure.detail}")
         if isinstance(error, SyntaxError):
             failure = Failure("error", f"{type(error).__name__}: {error.msg}")
         return replace(failure, detail=f"{line}: {failure.detail}") if line else failure
+
+
+def _lacks_room(error: BaseException) -> bool:
+    is_disk_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return is_disk_full or isinstance(error, MemoryError | TooLarge) or bool(_ALLOCATOR_REFUSES.search(str(error)))
 
 
 def _spooled(results: Mapping[Quantity, Any], outputs: list[Value] | None, spool: Spool) -> dict[Quantity, Any]:

@@ -109,4 +109,4 @@ class LiveTensors:
 
 
 def _checksum(array: np.ndarray) -> int:
-    return zlib.crc32(raw(array))
+    return zlib.crc32(raw(array.ravel("K")))  # in the order of memory, so that a transpose is not copied

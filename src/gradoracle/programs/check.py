@@ -14,7 +14,7 @@ import numpy as np
 from gradoracle.adapters.subjects.job import Failure, Outcome
 from gradoracle.adapters.subjects.process import ProcessSubject
 from gradoracle.adapters.subjects.spec import SubjectError
-from gradoracle.adapters.tracing.job import ProgramJob
+from gradoracle.adapters.tracing.job import NO_ROOM, ProgramJob
 from gradoracle.adapters.tracing.trace import Block, Call
 from gradoracle.campaign.pool import GRACE_SECONDS, REFERENCE_TIMEOUT
 from gradoracle.campaign.worker import Worker
@@ -85,7 +85,7 @@ def unrunnable(request: Request, error: Unrunnable) -> Record:
         return replace(record, blame=[error.subject], severity="high", extra=record.extra | {"culprits": [culprit]})
     if status == "unsupported":
         return refused(request, "partial", f"{error.subject} cannot run the program: {detail}")
-    is_over_limit = status == "timeout" or "memory" in detail.partition(":")[0]
+    is_over_limit = status == "timeout" or NO_ROOM in detail or "memory" in detail.partition(":")[0]
     lead = "the program was stopped: " if is_over_limit else "the program crashed: " if status == "crashed" else ""
     return refused(request, "too_large" if is_over_limit else "invalid", lead + detail)
 

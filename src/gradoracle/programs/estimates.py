@@ -19,7 +19,7 @@ from gradoracle.oracle.budget.elementwise import estimate_radius
 from gradoracle.oracle.budget.estimates import MARGIN
 from gradoracle.oracle.budget.precision import Precision
 from gradoracle.oracle.quantity import Quantity
-from gradoracle.programs.stages import Estimate, Stages
+from gradoracle.programs.stages import Estimate, Stages, drift_of_sums
 from gradoracle.records import Check, Finding
 
 ALGORITHMS = 32
@@ -30,6 +30,8 @@ _LEAST_FOR_FACTOR = 16
 """Elements of about the largest size."""
 _EXPLAINED = 0.98
 """Of the squared error, by a common factor."""
+_LEAST_SCATTER = 0.04
+"""Sums of n terms differ in their errors by at least this many times √n unit roundoffs. A tenth is usual."""
 _BLOCK = 1 << 16
 
 
@@ -46,20 +48,35 @@ class _Errors:
     worst_beside_typical: float = 0.0
     max_ulp: float = 0.0
     resolution: float = math.inf
-    sums: np.ndarray = field(default_factory=lambda: np.zeros(4))
-    """Of truth², truth·error, error² and truth⁴."""
+    sums: np.ndarray = field(default_factory=lambda: np.zeros(5))
+    """Of truth², truth·error, error², truth⁴ and truth."""
+
+    @property
+    def extent(self) -> str:
+        return f"{self.outside} of {self.count} elements are outside the budget, up to {self.worst:.3g} times"
 
     @property
     def relative(self) -> float:
-        truth, _, error, _ = self.sums
+        truth, _, error = self.sums[:3]
         return math.sqrt(error / truth) if truth and math.isfinite(self.worst) else math.inf
 
     @property
     def factor(self) -> float | None:
         """By which the whole result is too large, less one, if that is nearly all its error. No rounding is like it."""
-        truth, product, error, fourth = self.sums.tolist()
+        truth, product, error, fourth, _ = self.sums.tolist()
         is_spread = truth * truth >= _LEAST_FOR_FACTOR * fourth > 0
         return product / truth if is_spread and product * product > _EXPLAINED * truth * error > 0 else None
+
+    def is_scaled(self, drift: float, precision: Precision) -> bool:
+        """By more than rounding could do. Sums that drift far also scatter, so a clean factor shows a short drift."""
+        if not (factor := self.factor) or math.isinf(drift):
+            return False
+        truth, product, error, _, total = self.sums.tolist()
+        spread, roundoff = truth - total * total / self.count, precision.contract(precision.dtype).accumulator
+        terms = (
+            max(error - factor * product, 0.0) / spread / (_LEAST_SCATTER * roundoff) ** 2 if spread > 0 else math.inf
+        )
+        return abs(factor) > min(drift, drift_of_sums(terms, precision))
 
 
 def check_of(name: str, quantity: Quantity, truth: Estimate, outcomes: Mapping[str, Outcome], stages: Stages) -> Check:
@@ -97,7 +114,7 @@ def _finding(quantity: Quantity, truth: Estimate, outcome: Outcome, stages: Stag
     finding = Finding("correct", errors.max_ulp, budget_used=errors.worst)
     if array is not None and array.dtype.name != truth.dtype and not errors.outside:  # operands promote in many ways
         finding = replace(finding, status="convention", detail=f"the dtype is {array.dtype.name}, not {truth.dtype}")
-    if errors.outside or (not quantity.order and abs(errors.factor or 0) > stages.drift):
+    if errors.outside or (not quantity.order and errors.is_scaled(stages.drift, stages.precision)):
         return _outside(finding, errors, truth.dtype, stages), errors
     if errors.unjudged:
         detail = f"{errors.unjudged} of {errors.count} elements are not judged: they have no finite value or no budget"
@@ -109,12 +126,10 @@ def _finding(quantity: Quantity, truth: Estimate, outcome: Outcome, stages: Stag
 
 
 def _outside(finding: Finding, errors: _Errors, dtype: str, stages: Stages) -> Finding:
-    detail = f"{errors.outside} of {errors.count} elements are outside the budget, up to {errors.worst:.3g} times"
-    doubt = None
-    if factor := errors.factor:
-        scaled = f"the whole result is {abs(factor):.2%} too {'large' if factor > 0 else 'small'}"
-        detail = f"{detail}; {scaled}" if errors.outside else f"each element is within its budget, but {scaled}"
-    elif (stages.decides or not dtypes.is_floating(dtype)) and errors.outside <= max(FEW * errors.count, 1):
+    if errors.factor:
+        return _as_scaled(finding, errors, dtype)
+    detail, doubt = errors.extent, None
+    if (stages.decides or not dtypes.is_floating(dtype)) and errors.outside <= max(FEW * errors.count, 1):
         doubt = "rounding may decide a mask or an index on the way"
     elif stages.reading.algorithms and errors.worst_beside_typical <= ALGORITHMS:
         names = ", ".join(dict.fromkeys(algorithm.name for algorithm in stages.reading.algorithms))
@@ -122,8 +137,23 @@ def _outside(finding: Finding, errors: _Errors, dtype: str, stages: Stages) -> F
     if doubt:
         return replace(finding, status="undecided", detail=f"{detail}, but {doubt}")
     is_small = dtypes.is_floating(dtype) and errors.relative <= dtypes.unit_roundoff(dtype) ** 0.5
-    status = "inaccurate" if is_small and not factor else "wrong"
-    return _blamed(replace(finding, status=status, detail=detail), errors.relative, dtype)
+    return _blamed(
+        replace(finding, status="inaccurate" if is_small else "wrong", detail=detail), errors.relative, dtype
+    )
+
+
+def scaled_beyond_budgets(truth: Estimate, array: np.ndarray) -> Finding | None:
+    """The fault of a result that is off by a common factor, which no algorithm's rounding explains."""
+    errors = _errors(truth, array)
+    finding = Finding("wrong", errors.max_ulp, budget_used=errors.worst)
+    return _as_scaled(finding, errors, truth.dtype) if errors.outside and errors.factor else None
+
+
+def _as_scaled(finding: Finding, errors: _Errors, dtype: str) -> Finding:
+    factor = errors.factor or 0.0
+    scaled = f"the whole result is {abs(factor):.2%} too {'large' if factor > 0 else 'small'}"
+    detail = f"{errors.extent}; {scaled}" if errors.outside else f"each element is within its budget, but {scaled}"
+    return _blamed(replace(finding, status="wrong", detail=detail), errors.relative, dtype)
 
 
 def _blamed(finding: Finding, relative_error: float, dtype: str) -> Finding:
@@ -165,7 +195,7 @@ def _errors(truth: Estimate, array: np.ndarray) -> _Errors:
         found.max_ulp = max(found.max_ulp, float(ulps.max()))
         least = np.min(budget / np.abs(value), where=np.abs(value) > radius, initial=np.inf)
         found.resolution = min(found.resolution, float(least))
-        found.sums += value @ value, value @ error, error @ error, np.square(value) @ np.square(value)
+        found.sums += value @ value, value @ error, error @ error, np.square(value) @ np.square(value), value.sum()
     return found
 
 

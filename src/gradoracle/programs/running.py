@@ -11,7 +11,7 @@ from gradoracle.adapters.case import TensorSpec, substitute
 from gradoracle.adapters.front_ends import FRONT_ENDS, binding_of
 from gradoracle.adapters.slot import Slot
 from gradoracle.adapters.subjects.job import Failure, JobFailed, Outcome
-from gradoracle.adapters.subjects.process import DEFAULT_TIMEOUT, ProcessSubject
+from gradoracle.adapters.subjects.process import ProcessSubject
 from gradoracle.adapters.subjects.spec import SubjectSpec
 from gradoracle.adapters.tracing.job import RUNNING, ProgramJob, Traced, received
 from gradoracle.adapters.tracing.trace import Call, Place, Trace
@@ -22,6 +22,10 @@ from gradoracle.programs.task import framework_in
 
 MOST_OPENINGS = 3
 """How often a program is traced again, with the calls opened whose arguments the catalogue does not model."""
+PROGRAM_TIMEOUT = 600.0
+"""Without `--timeout`. A pass through a large model on one thread takes longer than any one case."""
+HANGS_AFTER = 20
+"""Times the traced forward pass. A run that is stopped sooner may only be slow."""
 _COMPILED = {"compile", "static", "cinn"}
 
 
@@ -38,6 +42,8 @@ class Run:
     trace: Trace
     links: list[Link]
     outcome: Outcome
+    seconds: float
+    """Of the traced forward pass, by the clock."""
 
     def repeat(self, subject: ProcessSubject, **changes: Any) -> Outcome:
         """The same inputs, weights and cotangents, in the subject's own mode."""
@@ -47,8 +53,16 @@ class Run:
             for part in subject.stream(job):
                 parts.append(part)
         except JobFailed as failed:
-            parts.append(Outcome(failures={min(len(parts), job.order): failed.failure}))
+            parts.append(
+                Outcome(failures={min(len(parts), job.order): _unless_slow(failed.failure, subject, self.seconds)})
+            )
         return received(parts, job.order)
+
+
+def _unless_slow(failure: Failure, subject: ProcessSubject, seconds: float) -> Failure:
+    if failure.status != "timeout" or subject.timeout >= HANGS_AFTER * seconds:
+        return failure
+    return Failure("error", f"{failure.detail}, but the traced forward pass took {seconds:.2g} s itself (--timeout)")
 
 
 def is_compiled(subject: ProcessSubject) -> bool:
@@ -68,7 +82,7 @@ class Subjects:
         found = [x for x in (*self.worker.subjects, *self.started) if x.spec.framework == framework]
         if not found:
             limits = {"max_memory": setup.max_memory, "verbose": setup.verbose, "plugins": setup.plugins}
-            found = [ProcessSubject(SubjectSpec(framework, framework), setup.timeout or DEFAULT_TIMEOUT, **limits)]  # type: ignore[arg-type]
+            found = [ProcessSubject(SubjectSpec(framework, framework), setup.timeout or PROGRAM_TIMEOUT, **limits)]  # type: ignore[arg-type]
             found[0].on_wait = self.worker.tick
             self.started += found
         return sorted(found, key=is_compiled)
@@ -78,6 +92,8 @@ class Subjects:
 def subjects_of(worker: Worker) -> Iterator[Subjects]:
     """Afterwards nothing of the user's code is left in any of them."""
     subjects = Subjects(worker)
+    for subject in worker.subjects:
+        subject.timeout = worker.setup.timeout or PROGRAM_TIMEOUT
     try:
         yield subjects
     finally:
@@ -139,11 +155,11 @@ def _traced(job: ProgramJob, subject: ProcessSubject) -> Run | str:
     """Or the name of the framework that the program is really written for."""
     traced: Traced | None = None
     parts: list[Outcome] = []
-    other = None
+    other, seconds = None, 0.0
     try:
         for message in subject.stream(job):
             if isinstance(message, Traced):
-                traced = message
+                traced, seconds = message, seconds or message.seconds
             elif isinstance(message, Outcome):
                 parts.append(message)
             else:
@@ -151,10 +167,10 @@ def _traced(job: ProgramJob, subject: ProcessSubject) -> Run | str:
     except JobFailed as failed:
         if traced is None:
             raise Unrunnable(failed.failure, subject.name, _call_under_way(job, failed.failure)) from None
-        parts.append(Outcome(failures={min(len(parts), job.order): failed.failure}))
+        parts.append(Outcome(failures={min(len(parts), job.order): _unless_slow(failed.failure, subject, seconds)}))
     if traced is None:
         return str(other)
-    return Run(job, subject, traced.trace, traced.links, received(parts, job.order))
+    return Run(job, subject, traced.trace, traced.links, received(parts, job.order), seconds)
 
 
 def _call_under_way(job: ProgramJob, failure: Failure) -> tuple[str, Place] | None:

@@ -1,7 +1,7 @@
 """The reference of a large program, one step at a time: float64 values, each with its running error.
 
 One graph of a whole model would not fit in memory. Here each step is a graph of its own, whose inputs bring the error
-of the steps before it. The backward pass goes the same way. Between steps the tensors wait in files.
+of the steps before it. The backward pass goes the same way.
 """
 
 import contextlib
@@ -22,7 +22,7 @@ from gradoracle.oracle.budget.inexact import inexact
 from gradoracle.oracle.budget.precision import Precision
 from gradoracle.oracle.errors import NotCovered, require
 from gradoracle.oracle.operator import Reading, reading_as
-from gradoracle.oracle.resources.limits import charging, deferring, not_deferring
+from gradoracle.oracle.resources.limits import allowed_memory, charging, deferring, not_deferring
 from gradoracle.oracle.scalar.formula import ADD, MULTIPLY
 from gradoracle.oracle.scans import scanning
 from gradoracle.oracle.tensor import Tensor, constant, values
@@ -37,6 +37,8 @@ It counts where a step adds elements up into fewer, since no averaging shrinks i
 """
 _BYTES_PER_ELEMENT = 16
 """A step is evaluated in blocks, so its largest tensor, such as a convolution's windows, is never whole."""
+_HELD_SHARE = 8
+"""One part in so many of the memory holds tensors between steps. The others wait in files."""
 _FEW_NUMBERS = 8
 _ANY_SHARE = 0.5
 """The error of a weight at a kink or tie, which may be anything from 0 to 1."""
@@ -84,7 +86,7 @@ def staged(definition: Definition, allow: Sequence[str] = ()) -> Iterator["Stage
         charging(_BYTES_PER_ELEMENT),
         scanning(allow),
     ):
-        yield Stages(definition, allow, Spool(folder, is_private=True))
+        yield Stages(definition, allow, Spool(folder, is_private=True, most_held=allowed_memory() // _HELD_SHARE))
 
 
 class Stages:
@@ -106,6 +108,8 @@ class Stages:
         """Some mask or index comes from computed numbers, so that rounding may change it."""
         self.drift = 0.0
         """The most that rounding may scale all the elements of a result by, as a share."""
+        self.precision = Precision.of(["float64"], allow)
+        """The coarsest of any step."""
         self.work = 0.0
         """Of the forward pass."""
 
@@ -172,7 +176,9 @@ class Stages:
         self.has_free_form |= built.has_free_form
         nodes = graph.walk(output.tensor.re for output in outputs.values())
         self.work += work_of(nodes)
-        self.drift = math.hypot(self.drift, _drift(nodes, self._precision(step, nodes)))
+        precision = self._precision(step, nodes)
+        self.drift = math.hypot(self.drift, _drift(nodes, precision))
+        self.precision = max(self.precision, precision, key=lambda own: own.roundoff)
         self._branching |= {step} if any(map(_branches, nodes)) else set()
         is_inexact = any(known.scale for known in inputs.values())
         computed = {}
@@ -251,7 +257,11 @@ def _drift(nodes: Sequence[graph.Node], precision: Precision) -> float:
     if is_narrow or any(isinstance(node, graph.Custom) for node in nodes):
         return math.inf
     lengths = [x.inputs[0].shape[2 if isinstance(x, graph.MatMul) else x.axis] for x in sums]
-    contract, terms = precision.contract(precision.dtype), max(lengths, default=1)
+    return drift_of_sums(max(lengths, default=1), precision)
+
+
+def drift_of_sums(terms: float, precision: Precision) -> float:
+    contract = precision.contract(precision.dtype)
     dropped = (terms * contract.accumulator) ** 1.5 / 10  # small squares, beside a large partial sum
     return MARGIN * (max(contract.storage, contract.operands) + contract.accumulator * math.sqrt(terms)) + dropped
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from gradoracle.adapters.caseline import spell
-from gradoracle.adapters.subjects.job import Job, Outcome, Subject
+from gradoracle.adapters.subjects.job import Outcome, Subject
+from gradoracle.adapters.subjects.scanning import ScanJob
 from gradoracle.adapters.subjects.spec import SubjectError
 from gradoracle.adapters.tracing.trace import Block, Call, PullBack, Step, Value
 from gradoracle.cases.build import prepare
@@ -179,16 +180,23 @@ class _AsRun:
         self.name, self.spec, self._subject = subject.name, getattr(subject, "spec", None), subject
         is_canonical = any(output and output.canonical for output in problem.outputs)
         self._outputs = [] if is_canonical else step.outputs
+        self.takes_any_job = getattr(subject, "takes_any_job", False)
 
-    def submit(self, job: Job) -> None:
+    def submit(self, job: Any) -> None:
+        self._scanned = job.scanned if isinstance(job, ScanJob) else lambda outcome: outcome
         self._subject.submit(job)
 
     def collect(self) -> Outcome:
         outcome, outputs, self._outputs = self._subject.collect(), self._outputs, []  # later jobs have other inputs
         for position, value in enumerate(outputs):
-            again = outcome.results.get(Quantity("out", position))
-            if value and again is not None and (again.shape, again.dtype.name) == (value.shape, value.dtype):
-                outcome.results[Quantity("out", position)] = value.data.values()
+            quantity = Quantity("out", position)
+            again = outcome.results.get(quantity)
+            if not value or again is None:
+                continue
+            if (outcome.extra.get(quantity, again).shape, again.dtype.name) == (value.shape, value.dtype):
+                own = self._scanned(Outcome({quantity: value.data.values()}))
+                outcome.results |= own.results
+                outcome.extra |= own.extra
         return outcome
 
 

@@ -2,33 +2,40 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import fields, replace
 from functools import partial
 
+import numpy as np
+
 from gradoracle.adapters.subjects.job import Outcome
+from gradoracle.adapters.tracing.spool import Spool
 from gradoracle.adapters.tracing.trace import Trace
 from gradoracle.judging import fused
-from gradoracle.judging.expected import expected_of
+from gradoracle.judging.expected import expected_of, precision_of
 from gradoracle.judging.run import refusal
 from gradoracle.judging.sampled import record_of_sample, scan_job
 from gradoracle.judging.submission import Submission
 from gradoracle.judging.verdict import record_of
-from gradoracle.oracle import certify, graph
+from gradoracle.oracle import certify, dtypes, graph
+from gradoracle.oracle.budget.elementwise import budgets_of
 from gradoracle.oracle.errors import CaseError, TooLarge, require
 from gradoracle.oracle.footprint import peak_bytes
+from gradoracle.oracle.operator import Convention
 from gradoracle.oracle.resources.limits import allowed_memory, deferring, memory_limit, refuse
 from gradoracle.oracle.scans import scanning
 from gradoracle.problem import Problem
 from gradoracle.programs.branches import has_choices, within_flips
 from gradoracle.programs.draws import may_be_other_draws
+from gradoracle.programs.estimates import scaled_beyond_budgets
 from gradoracle.programs.excuses import FREE_FORM, blamed_in, concluded, excused
 from gradoracle.programs.graph import located, needed_for
 from gradoracle.programs.problems import Definition, problem_of
 from gradoracle.programs.staged_whole import MAY_BE_CONVENTION, judge_in_stages, unjudged_gradients
-from gradoracle.programs.stages import can_be_staged
+from gradoracle.programs.stages import Estimate, can_be_staged
 from gradoracle.programs.work import largest_in
 from gradoracle.records import Check, Finding, Record, Request, Resources
+from gradoracle.sampling.choice import cost
 from gradoracle.sampling.problem import SampledProblem, sampled
 
 MOST_STEPS_AS_ONE = 48
@@ -38,6 +45,8 @@ MOST_AS_ONE = 4e5
 MOST_STAGED = 6e8
 LARGEST_STAGED = 5e7
 SAMPLE = 1024
+LOCAL_WORK = 3e6
+"""In pointwise steps."""
 LARGE_WORK = 5e6
 """In scalar operations. Past it, explaining a fault on every element takes many seconds."""
 MOST_ELEMENTS = 3e9
@@ -109,14 +118,42 @@ def _ways(
         return [as_one]
     if elements > MOST_STAGED or max(map(largest_in, steps), default=0) > LARGEST_STAGED:
         require(request.sample != "all", "it is too large to judge as a whole without a sample", TooLarge)
-        sample = partial(_by_samples, definition, submissions, request, device)
-        reason = "it is too large to judge as a whole, and too deep for a sample"
-        ways = [sample] * (len(steps) <= MOST_STEPS_SAMPLED) + [in_stages] * bool(set(submissions) - {recorded})
-        require(ways, reason, TooLarge)
+        others, sample = set(submissions) - {recorded}, partial(_by_samples, definition, submissions, request, device)
+
+        def sample_first() -> Record:
+            require(_is_local(definition, request), "each element depends on too many others", TooLarge)
+            record = sample()
+            if _is_blunt(record, others):
+                with contextlib.suppress(TooLarge):
+                    return _merged(record, judge_in_stages(definition, outcomes, replace(request, order=0), recorded))
+            return record
+
+        staging = [in_stages] * bool(others or elements <= MOST_STAGED)
+        ways = [sample_first, *staging, sample] if len(steps) <= MOST_STEPS_SAMPLED else staging
+        require(ways, "it is too large to judge as a whole, and too deep for a sample", TooLarge)
         return list(ways)
     is_narrow = any(value.dtype in ("float16", "bfloat16") for value in definition.results)
     needs_one = is_narrow or request.order > 1
     return [as_one, in_stages] if is_shallow and (elements <= MOST_AS_ONE or needs_one) else [stages_first]
+
+
+@certify.estimating()
+def _is_local(definition: Definition, request: Request) -> bool:
+    """Whether an element of each output is cheap. After a batch norm, one needs a good part of the whole program."""
+    with deferring():
+        outputs = [output.tensor for output in problem_of(definition, replace(request, order=0))[0].outputs if output]
+        return all(cost(x, [(np.zeros(1, np.intp),) * x.ndim], None, LOCAL_WORK) < math.inf for x in outputs if x.size)
+
+
+def _is_blunt(record: Record, subjects: Collection[str]) -> bool:
+    """Whether one of them could have an output that is too large by a factor which stages would find."""
+    findings = [
+        (check.subjects[name], check.dtype)
+        for check in record.checks
+        for name in subjects
+        if not check.order and check.sampled and check.dtype in dtypes.FLOATS and name not in record.blame
+    ]
+    return any(f.extra.get("resolution", 0.0) > dtypes.unit_roundoff(dtype) ** 0.5 for f, dtype in findings)
 
 
 def _by_samples(definition: Definition, submissions: Mapping[str, Submission], request: Request, device: str) -> Record:
@@ -215,7 +252,25 @@ def _on_sample(problem: Problem, submissions: Mapping[str, Submission], device: 
             submission, outcome=scanned(submission.outcome), rerun=rerun and (lambda *asked: scanned(rerun(*asked)))
         )
 
-    return record_of_sample(cut, {name: of(x) for name, x in submissions.items()}, device, _is_diagnosed(problem))
+    own = {name: of(x) for name, x in submissions.items()}
+    record = record_of_sample(cut, own, device, _is_diagnosed(problem))
+    is_only_algorithms = cut.out_of_reach and not any(isinstance(x, Convention) for x in cut.out_of_reach)
+    return _with_factors(record, cut, own) if is_only_algorithms else record
+
+
+def _with_factors(record: Record, cut: SampledProblem, submissions: Mapping[str, Submission]) -> Record:
+    """An algorithm that is too large to try may explain an error, but not one that is a common factor."""
+    checks = {check.name: check for check in record.checks}
+    for quantity, node in cut.nodes.items():
+        check = checks[cut.name(quantity)]
+        open_ = [name for name, finding in check.subjects.items() if finding.status == "undecided"]
+        if open_ and node.size and check.dtype in dtypes.FLOATS:
+            (budget,) = budgets_of([node], precision_of(cut), [check.dtype])
+            truth = Estimate(check.dtype, Spool().keep(budget.value), Spool().keep(budget.scale))
+            results = {name: submissions[name].outcome.results.get(quantity) for name in open_}
+            found = {name: scaled_beyond_budgets(truth, x) for name, x in results.items() if x is not None}
+            checks[check.name] = replace(check, subjects=check.subjects | {k: x for k, x in found.items() if x})
+    return concluded(record, list(checks.values()))
 
 
 def _is_diagnosed(problem: Problem) -> bool:
