@@ -93,15 +93,20 @@ def filled(array: Any, shape: Shape) -> np.ndarray:
     return array if array.shape == shape else np.broadcast_to(array, shape)
 
 
+_LONG_INDEX = 512
+"""From this length, a row at a time is quicker than sorting the index."""
+
+
 def add_at(value: np.ndarray, index: np.ndarray, axis: int, length: int) -> np.ndarray:
-    slices = np.moveaxis(value, axis, 0)
+    if value.ndim == 1 or (len(index) >= _LONG_INDEX and axis % value.ndim == value.ndim - 1):
+        result = np.zeros((*value.shape[:-1], length), value.dtype)
+        for row in np.ndindex(value.shape[:-1]):
+            np.add.at(result[row], index, value[row])
+        return result
+    slices, order = np.moveaxis(value, axis, 0), np.argsort(index, kind="stable")
     result = np.zeros((length, *slices.shape[1:]), value.dtype)
-    if slices.ndim == 1:
-        np.add.at(result, index, slices)
-    else:
-        order = np.argsort(index, kind="stable")
-        targets, starts = np.unique(index[order], return_index=True)
-        result[targets] = np.add.reduceat(slices[order], starts, axis=0)
+    targets, starts = np.unique(index[order], return_index=True)
+    result[targets] = np.add.reduceat(slices[order], starts, axis=0)
     return np.moveaxis(result, 0, axis)
 
 
