@@ -9,10 +9,10 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from gradoracle.adapters.case import LAYOUTS, MEMORY_FORMATS, DtypeSpec, NamedSpec, PlaceSpec
 from gradoracle.adapters.subjects.differentiate import Tensor
+from gradoracle.adapters.torch.aten_calls import aten_calls
 from gradoracle.adapters.torch.runner import Runner
 from gradoracle.adapters.tracing import tracer
 from gradoracle.adapters.tracing.recorder import Recorder
@@ -51,7 +51,7 @@ class Tracer(tracer.Tracer):
             yield
 
     def decomposing(self, recorder: Recorder) -> Context:
-        return _AtenCalls(recorder)
+        return aten_calls(recorder)
 
     def api_of(self, function: Any) -> str:
         """Of the names that a function has, one that the catalogue knows."""
@@ -74,6 +74,13 @@ class Tracer(tracer.Tracer):
         is_dense = tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_meta or tensor.is_quantized)
         is_wrapper = torch._C._functorch.is_functorch_wrapped_tensor(tensor) or torch.nn.parameter.is_lazy(tensor)
         return is_dense and not is_wrapper and type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+
+    def array(self, tensor: Tensor) -> np.ndarray:
+        """By way of another storage: NumPy would forbid this one to grow, as `resize_` and `out=` make it."""
+        plain = tensor.detach().resolve_conj().resolve_neg()
+        if not plain.is_cpu or plain._is_zerotensor():
+            return self.runner.array(plain)
+        return self.runner.array(plain.clone() if "float8" in str(plain.dtype) else torch.from_dlpack(plain))
 
     def layout(self, tensor: Tensor) -> Layout:
         return Layout(tensor.data_ptr(), tuple(tensor.shape), tensor.stride(), tensor.element_size())
@@ -211,7 +218,8 @@ class _PublicCalls(TorchFunctionMode):
         if name == "register_hook":
             return function(args[0], recorder.user_hook("torch.Tensor.register_hook", *args))
         api = self.owner.api_of(function)
-        if (api not in self.owner.apis or name in _LAYERS) and _can_open(function, name):
+        takes_function = any(map(callable, kwargs.values()))
+        if (api not in self.owner.apis or name in _LAYERS or takes_function) and _can_open(function, name):
             with self:
                 return torch.overrides.redispatch_function(function, types, args, kwargs)
         return recorder.call(api, function, args, kwargs)
@@ -220,21 +228,3 @@ class _PublicCalls(TorchFunctionMode):
 def _can_open(function: Callable[..., Any], name: str) -> bool:
     """A function written in Python is made of further public calls."""
     return inspect.isfunction(function) and name not in _DROPOUTS and hasattr(torch.overrides, "redispatch_function")
-
-
-class _AtenCalls(TorchDispatchMode):
-    def __init__(self, recorder: Recorder) -> None:
-        super().__init__()
-        self.recorder = recorder
-        self.results: list[Any] = []
-        """Kept alive, since a tensor that only C++ holds may come back as another Python object."""
-
-    def __torch_dispatch__(
-        self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
-    ) -> Any:
-        with torch._C.DisableTorchFunction():
-            if function is torch.ops.aten.detach.default:
-                self.results.append(self.recorder.freeze(function, args, kwargs or {}))
-            else:
-                self.results.append(self.recorder.call(f"torch.ops.{function}", function, args, kwargs or {}))
-        return self.results[-1]

@@ -53,7 +53,7 @@ class LiveTensors:
             self._overwrite(tensor, entry, entry.writes)
         elif layout.shape != old.shape or (tracked and not entry.tracked and not tensor.is_leaf):
             return self._bind_stranger(tensor)
-        elif _checksum(self._tracer.runner.array(tensor)) != entry.checksum:
+        elif _checksum(self._tracer.array(tensor)) != entry.checksum:
             entry.layout = layout
             self._overwrite(tensor, entry, [_Write(self._bind_stranger(tensor), layout, linked=False)])
         if tracked != entry.tracked and (tensor.is_leaf or not tracked):
@@ -63,7 +63,7 @@ class LiveTensors:
 
     def snapshot(self, tensor: Tensor, origin: Any = "step") -> Value:
         runner, strides = self._tracer.runner, self._tracer.layout(tensor).spelled_strides
-        return Value(self._spool.keep(runner.array(tensor)), runner.tracks(tensor), origin, strides)
+        return Value(self._spool.keep(self._tracer.array(tensor)), runner.tracks(tensor), origin, strides)
 
     def bind(self, tensor: Tensor, value: Value, parents: Sequence[Tensor] = ()) -> Value:
         """If the tensor is a view of one of `parents`, or one of them, it joins that one's family."""
@@ -71,7 +71,7 @@ class LiveTensors:
         known = [entries[id(parent)] for parent in parents if id(parent) in entries]
         family = next((entry.family for entry in known if entry.layout.overlaps(layout)), object())
         reference = weakref.ref(tensor, lambda _: entries.pop(key, None))
-        checksum, tracked = _checksum(self._tracer.runner.array(tensor)), self._tracer.runner.tracks(tensor)
+        checksum, tracked = _checksum(self._tracer.array(tensor)), self._tracer.runner.tracks(tensor)
         entries[key] = _Entry(reference, value, layout, checksum, tracked, family)
         return value
 
@@ -90,7 +90,7 @@ class LiveTensors:
             own.writes.append(_Write(value, layout, linked=False))
 
     def has_changed(self, tensor: Tensor) -> bool:
-        return _checksum(self._tracer.runner.array(tensor)) != self._entries[id(tensor)].checksum
+        return _checksum(self._tracer.array(tensor)) != self._entries[id(tensor)].checksum
 
     def forget(self) -> None:
         self._entries.clear()

@@ -69,11 +69,11 @@ class Program:
             if not tracer.is_readable(tensor):
                 raise ProgramError(f"{name} is not a dense tensor")
             converted = tracer.cast(tensor, cast) if cast and "float" in str(tensor.dtype) else tensor
-            data = spool.keep(runner.array(converted))
+            data = spool.keep(tracer.array(converted))
             tracked = runner.tracks(tensor) if is_chosen else is_floating(data.dtype)
             found.append(Source(name, Value(data, tracked, "data", tracer.layout(tensor).spelled_strides)))
         for name, (tensor, role, layout) in self.weights.items():
-            data = spool.keep(runner.array(tensor))
+            data = spool.keep(tracer.array(tensor))
             tracked = role == "parameter" and runner.tracks(tensor) and is_floating(data.dtype)
             found.append(Source(name, Value(data, tracked, "data"), role, layout))
         return found

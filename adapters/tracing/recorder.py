@@ -247,14 +247,14 @@ class Recorder:
         def keep(cotangent: Tensor) -> None:
             with self.busy():
                 if cotangent is not None and self.tracer.is_readable(cotangent):
-                    value.cotangent = self.spool.keep(self.tracer.runner.array(cotangent))
+                    value.cotangent = self.spool.keep(self.tracer.array(cotangent))
 
         if value.tracked and self._block is None and self.tracer.is_grad_enabled() and not tensor.is_leaf:
             tensor.register_hook(keep)
 
     def _observed(self, block: Block, cotangents: Sequence[Tensor | None], gradients: Sequence[Tensor | None]) -> None:
         def kept(tensor: Tensor | None) -> Any:
-            return self.spool.keep(self.tracer.runner.array(tensor)) if self.tracer.is_plain(tensor) else None
+            return self.spool.keep(self.tracer.array(tensor)) if self.tracer.is_plain(tensor) else None
 
         outputs = block.outputs if len(cotangents) == len(block.outputs) else list(filter(None, block.outputs))
         if len(cotangents) == len(outputs) and len(gradients) == len(block.inputs):

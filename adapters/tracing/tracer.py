@@ -56,6 +56,10 @@ class Tracer(abc.ABC):
     def is_readable(self, tensor: Tensor) -> bool:
         """Dense, with numbers of its own."""
 
+    def array(self, tensor: Tensor) -> np.ndarray:
+        """Of one of the program's tensors, on which reading leaves no mark."""
+        return self.runner.array(tensor)
+
     @abc.abstractmethod
     def layout(self, tensor: Tensor) -> Layout: ...
 

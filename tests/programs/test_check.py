@@ -215,6 +215,15 @@ SOUND = {
         def get_inputs():
             return [torch.randn(2, 3)]
         """,
+    "layers that Torch does not take apart": """
+        class Model(nn.LSTM):
+            def forward(self, x):
+                packed = nn.utils.rnn.pack_padded_sequence(F.rrelu(x, training=True), [3, 1], batch_first=True)
+                return super().forward(x)[0], F.rrelu_(packed.data * 2, training=True)
+
+        get_init_inputs = lambda: dict(input_size=2, hidden_size=2, num_layers=2, dropout=0.3)
+        get_inputs = lambda: [torch.randn(2, 3, 2)]
+        """,
 }
 SOUND_IN_PADDLE = {
     "paddle's dropout, batch norm and frozen values": """

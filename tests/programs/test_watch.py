@@ -85,3 +85,11 @@ def test_the_frameworks_are_left_as_they_were():
     with pytest.raises(ZeroDivisionError), watch() as run:
         torch.ones(2).exp().sum().item() / 0
     assert functions() == before and "torch.Tensor.exp" in [record["case"].partition("(")[0] for record in run.records]
+
+
+def test_a_watched_tensor_can_still_grow():
+    torch = pytest.importorskip("torch")
+    with watch() as run:
+        buffer = torch.ones(1)
+        torch.add(torch.ones(100), 1, out=buffer.resize_(0))
+    assert buffer.tolist() == [2] * 100 and not run.culprits
