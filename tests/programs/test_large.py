@@ -1,9 +1,19 @@
 """The ways that large programs go, on small ones: the limits between the ways are lowered."""
 
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 
-from gradoracle.programs import check, staged_whole, steps, whole
+from gradoracle.adapters.subjects.job import Failure
+from gradoracle.adapters.tracing import spool
+from gradoracle.adapters.tracing.spool import Spool
+from gradoracle.oracle.budget.precision import Precision
+from gradoracle.oracle.errors import TooLarge
+from gradoracle.programs import check, estimates, running, staged_whole, steps, whole
+from gradoracle.programs.stages import Estimate, drift_of_sums
 from gradoracle.records import Check, Finding, Record, Request
+from gradoracle.sampling.problem import SampledProblem
 
 NET = """
     def Model():
@@ -120,3 +130,74 @@ def test_only_a_small_excess_in_a_gradient_needs_another_cotangent():
         return Record(Request("case"), "fault", "", ["torch"], [Check("x", order, 0, "float32", {"torch": finding})])
 
     assert [steps._is_slight(record(*own)) for own in ((1.5, 1), (5.0, 1), (1.5, 0))] == [True, False, False]
+
+
+def test_a_blunt_sample_is_followed_by_stages(judge, write, monkeypatch):
+    monkeypatch.setattr(whole, "LARGEST_STAGED", 0)
+    text = "\n    Model = lambda: type('M', (nn.Module,), {'forward': lambda _, x: x + (x * 9000 - x * 9000)})()\n"
+    text += "    get_inputs = lambda: [torch.rand(5000) + 1]\n"
+    record = judge(write("torch", text), candidate=candidate(write, text, 1.0005), only="whole", order=0)
+    assert record["blame"] == ["new"]
+
+
+def test_a_clean_factor_is_told_from_the_drift_of_long_sums():
+    x = np.random.default_rng(0).standard_normal((8, 10**6), np.float32)
+    exact, sequential = np.square(x).sum(1, np.float64), np.cumsum(np.square(x), 1)[:, -1]
+    value, precision = x[:, :100] / np.sqrt(exact)[:, None], Precision.of(["float32"])
+    truth = Estimate("float32", Spool().keep(value), Spool().keep(np.abs(value) * 1e-3))
+
+    def is_scaled(result):
+        errors = estimates._errors(truth, result.astype(np.float32))
+        return errors.factor > 1e-4 and errors.is_scaled(drift_of_sums(10**6, precision), precision)
+
+    assert is_scaled(value * 1.0002) and not is_scaled(x[:, :100] / np.sqrt(sequential)[:, None])
+
+
+@pytest.mark.parametrize(("forward", "status"), [(1, "correct"), (1.0002, "wrong")])
+def test_an_algorithm_that_is_too_large_to_try_excuses_no_factor(judge, write, monkeypatch, forward, status):
+    def refuse(problem):
+        raise TooLarge
+
+    monkeypatch.setattr(whole, "LARGEST_STAGED", 0)
+    monkeypatch.setattr(SampledProblem, "_if_affordable", refuse)
+    text = "\n    Model = lambda: nn.Conv2d(2, 4, 3)\n    get_inputs = lambda: [torch.randn(2, 2, 20, 20)]\n"
+    record = judge(write("torch", text), candidate=candidate(write, text, forward), only="whole", order=0)
+    assert statuses(record, "new") == {"out.0": status}
+
+
+@pytest.mark.parametrize(("framework", "call"), [("torch", "torch.ones(10**13)"), ("paddle", "paddle.ones([10**13])")])
+def test_a_program_that_does_not_fit_in_memory_is_too_large(judge, write, framework, call):
+    record = judge(write(framework, f"program = abs\nget_inputs = lambda: [{call}]\n", "huge"))
+    assert (record["verdict"], record["blame"]) == ("too_large", []) and "huge.py:5" in record["reason"]
+
+
+def test_a_program_that_does_not_fit_on_the_disk_is_too_large(judge, write):
+    text = """
+        import shutil, types
+        shutil.disk_usage = lambda path: types.SimpleNamespace(free=50_000)
+        program, get_inputs = abs, lambda: [torch.randn(10_000)]
+        """
+    record = judge(write("torch", text))
+    assert record["verdict"] == "too_large" and "TMPDIR" in record["reason"]
+
+
+def test_only_equal_tensors_share_a_file(tmp_path):
+    files, x = Spool(str(tmp_path)), np.arange(10**5, dtype=np.float32)
+    other = np.where(x == 1, 7, x)
+    kept = [files.keep(array) for array in (x, x.reshape(100, -1), other)]
+    assert len(list(tmp_path.iterdir())) == 2
+    assert all(np.array_equal(a.values().ravel(), b) for a, b in zip(kept, (x, x, other), strict=True))
+
+
+@pytest.mark.parametrize(("seconds", "status"), [(0.1, "timeout"), (40.0, "error")])
+def test_a_run_hangs_only_if_the_traced_one_was_far_quicker(seconds, status):
+    failure = running._unless_slow(Failure("timeout", "no answer"), SimpleNamespace(timeout=120), seconds)
+    assert failure.status == status
+
+
+def test_mapped_tensors_reach_the_subject_of_a_sampled_step(judge, write, monkeypatch):
+    monkeypatch.setattr(spool, "LEAST_MAPPED", 0)
+    monkeypatch.setattr(steps, "MOST_STREAMED", 0)
+    text = "program = lambda x: x.T.sin()\nget_inputs = lambda: [torch.randn(600, 500)]\n"
+    record = judge(write("torch", text), only="steps")
+    assert (record["verdict"], record["steps"]["sampled"]) == ("pass", 2)

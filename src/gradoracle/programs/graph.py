@@ -45,12 +45,14 @@ class ProgramGraph:
         """The values that depend on the known ones. The others are the program's constants."""
         self._unmodelled: dict[Value, Lacking] = {}
         self._probed, self._variables = set(probed), dict(known)
+        self._read: set[Value] = set()
 
     def run(self, steps: Sequence[Step], wanted: Sequence[Value]) -> list[Output]:
         """Raises a CaseError."""
         needed = needed_for(steps, wanted)
         inner = [step for outer in needed for step in (outer, *getattr(outer, "body", ()))]
         self._probed |= {value for step in inner if isinstance(step, PullBack) for value in step.wrt}
+        self._read |= {*wanted, *(value for step in needed for value in reads_of(step))}
         for step in needed:
             self._take(step)
         tensors = list(map(self.tensor, wanted))
@@ -146,7 +148,8 @@ class ProgramGraph:
     def _chosen(self, value: Value, output: Output) -> Tensor:
         self.outputs[value] = output
         self.has_free_form |= output.canonical
-        if output.accepts and not dtypes.is_floating(value.dtype) and output.tensor.shape == value.shape:
+        is_index = not dtypes.is_floating(value.dtype) and output.tensor.shape == value.shape
+        if output.accepts and is_index and value in self._read:  # the test reads the whole of the step's input
             taken = value.data.values()
             if output.accepts(taken).all():  # among tied indices, the program's choice is data
                 return constant(taken)

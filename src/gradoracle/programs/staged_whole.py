@@ -38,10 +38,8 @@ def judge_in_stages(
         outcomes = {name: replace(x, detached=x.detached & flowing) for name, x in outcomes.items()}
         at_fault = {name for check in checks for name in blamed_in(check.subjects)}
         gradients = unjudged_gradients(definition, outcomes, request, at_fault)
-        for as_traced in (True, False) if gradients else ():
-            if stages.work > MOST_WORK * (1 if as_traced else FOR_OTHERS):
-                continue
-            own = {name: x for name, x in outcomes.items() if (name == recorded) == as_traced and name not in at_fault}
+        sound = {name: x for name, x in outcomes.items() if name not in at_fault}
+        for own, as_traced in _passes(stages, sound, recorded) if gradients else ():
             for quantity, check in _gradient_checks(stages, own, as_traced).items():
                 earlier = gradients[quantity]
                 worst = earlier.worst or check.worst
@@ -56,6 +54,18 @@ def judge_in_stages(
         return FREE_FORM if stages.has_free_form else MAY_BE_CONVENTION if may_be_convention else None
 
     return excused(concluded(record, [*checks, *gradients.values()]), excuse)
+
+
+def _passes(
+    stages: Stages, outcomes: Mapping[str, Outcome], recorded: str | None
+) -> list[tuple[Mapping[str, Outcome], bool]]:
+    """The backward passes that are worth their time: for which subjects, and whether on the traced run's branches."""
+    traced = {name: x for name, x in outcomes.items() if name == recorded}
+    others = {name: x for name, x in outcomes.items() if name != recorded}
+    if others and not stages.branches:
+        traced, others = {}, dict(outcomes)
+    passes = [(traced, True, MOST_WORK), (others, False, MOST_WORK * FOR_OTHERS)]
+    return [(own, as_traced) for own, as_traced, most in passes if own and stages.work <= most]
 
 
 def unjudged_gradients(

@@ -35,7 +35,7 @@ SHARED = 0.5
 
 It counts where a step adds elements up into fewer, since no averaging shrinks it.
 """
-_BYTES_PER_ELEMENT = 16
+_BYTES_PER_ELEMENT = 4
 """A step is evaluated in blocks, so its largest tensor, such as a convolution's windows, is never whole."""
 _HELD_SHARE = 8
 """One part in so many of the memory holds tensors between steps. The others wait in files."""
@@ -112,6 +112,10 @@ class Stages:
         """The coarsest of any step."""
         self.work = 0.0
         """Of the forward pass."""
+
+    @property
+    def branches(self) -> bool:
+        return bool(self._branching)
 
     def forward(self, most_work: float) -> list[Estimate]:
         """The results. Within `most_work`, all that the backward pass needs is kept."""
