@@ -8,10 +8,8 @@ import pytest
 from gradoracle.adapters.subjects.job import Failure
 from gradoracle.adapters.tracing import spool
 from gradoracle.adapters.tracing.spool import Spool
-from gradoracle.oracle.budget.precision import Precision
 from gradoracle.oracle.errors import TooLarge
-from gradoracle.programs import check, estimates, running, staged_whole, steps, whole
-from gradoracle.programs.stages import Estimate, drift_of_sums
+from gradoracle.programs import check, running, staged_whole, steps, whole
 from gradoracle.records import Check, Finding, Record, Request
 from gradoracle.sampling.problem import SampledProblem
 
@@ -140,17 +138,23 @@ def test_a_blunt_sample_is_followed_by_stages(judge, write, monkeypatch):
     assert record["blame"] == ["new"]
 
 
-def test_a_clean_factor_is_told_from_the_drift_of_long_sums():
-    x = np.random.default_rng(0).standard_normal((8, 10**6), np.float32)
-    exact, sequential = np.square(x).sum(1, np.float64), np.cumsum(np.square(x), 1)[:, -1]
-    value, precision = x[:, :100] / np.sqrt(exact)[:, None], Precision.of(["float32"])
-    truth = Estimate("float32", Spool().keep(value), Spool().keep(np.abs(value) * 1e-3))
-
-    def is_scaled(result):
-        errors = estimates._errors(truth, result.astype(np.float32))
-        return errors.factor > 1e-4 and errors.is_scaled(drift_of_sums(10**6, precision), precision)
-
-    assert is_scaled(value * 1.0002) and not is_scaled(x[:, :100] / np.sqrt(sequential)[:, None])
+@pytest.mark.parametrize(
+    ("rows", "norms", "blame"),
+    [
+        ("torch.randn(8, N)", "x.square().sum(1).sqrt() / 1.00003", ["new"]),
+        ("torch.randn(8, N)", "IN_ORDER", []),
+        ("torch.randn(1, N).repeat(8, 1)", "IN_ORDER", []),
+        ("torch.full((8, N), 0.3)", "IN_ORDER", []),
+        ("(torch.rand(8, N) < 0.5) * 0.3", "IN_ORDER", []),
+    ],
+)
+def test_a_clean_factor_is_told_from_the_drift_of_long_sums(judge, write, staged, rows, norms, blame):
+    """Sums of equal rows, or of few values, all err alike."""
+    text = f"program = lambda x: x / x.norm(dim=1)[:, None]\nN = 200_000\nget_inputs = lambda: [{rows}]\n"
+    norms = norms.replace("IN_ORDER", "torch.tensor(x.detach().square().numpy().cumsum(1)[:, -1]).sqrt()")
+    new = write("torch", f"program = lambda x: x / ({norms})[:, None]\n", "new")
+    record = judge(write("torch", text), candidate=new, only="whole", order=0)
+    assert record["blame"] == blame and record["checks"][0]["subjects"]["new"]["budget_used"] < 1
 
 
 @pytest.mark.parametrize(("forward", "status"), [(1, "correct"), (1.0002, "wrong")])

@@ -19,7 +19,8 @@ from gradoracle.oracle.budget.elementwise import estimate_radius
 from gradoracle.oracle.budget.estimates import MARGIN
 from gradoracle.oracle.budget.precision import Precision
 from gradoracle.oracle.quantity import Quantity
-from gradoracle.programs.stages import Estimate, Stages, drift_of_sums
+from gradoracle.programs.drift import Drift
+from gradoracle.programs.stages import Estimate, Stages
 from gradoracle.records import Check, Finding
 
 ALGORITHMS = 32
@@ -30,8 +31,6 @@ _LEAST_FOR_FACTOR = 16
 """Elements of about the largest size."""
 _EXPLAINED = 0.98
 """Of the squared error, by a common factor."""
-_LEAST_SCATTER = 0.04
-"""Sums of n terms differ in their errors by at least this many times √n unit roundoffs. A tenth is usual."""
 _BLOCK = 1 << 16
 
 
@@ -67,16 +66,14 @@ class _Errors:
         is_spread = truth * truth >= _LEAST_FOR_FACTOR * fourth > 0
         return product / truth if is_spread and product * product > _EXPLAINED * truth * error > 0 else None
 
-    def is_scaled(self, drift: float, precision: Precision) -> bool:
-        """By more than rounding could do. Sums that drift far also scatter, so a clean factor shows a short drift."""
-        if not (factor := self.factor) or math.isinf(drift):
+    def is_scaled(self, drift: Drift) -> bool:
+        """By more than rounding could do."""
+        if not (factor := self.factor):
             return False
         truth, product, error, _, total = self.sums.tolist()
-        spread, roundoff = truth - total * total / self.count, precision.contract(precision.dtype).accumulator
-        terms = (
-            max(error - factor * product, 0.0) / spread / (_LEAST_SCATTER * roundoff) ** 2 if spread > 0 else math.inf
-        )
-        return abs(factor) > min(drift, drift_of_sums(terms, precision))
+        spread = truth - total * total / self.count  # an average hides the scatter of its terms, and their spread too
+        scatter = math.sqrt(max(error - factor * product, 0.0) / spread) if spread > 0 else math.inf
+        return abs(factor) > drift.most(scatter)
 
 
 def check_of(name: str, quantity: Quantity, truth: Estimate, outcomes: Mapping[str, Outcome], stages: Stages) -> Check:
@@ -114,7 +111,7 @@ def _finding(quantity: Quantity, truth: Estimate, outcome: Outcome, stages: Stag
     finding = Finding("correct", errors.max_ulp, budget_used=errors.worst)
     if array is not None and array.dtype.name != truth.dtype and not errors.outside:  # operands promote in many ways
         finding = replace(finding, status="convention", detail=f"the dtype is {array.dtype.name}, not {truth.dtype}")
-    if errors.outside or (not quantity.order and errors.is_scaled(stages.drift, stages.precision)):
+    if errors.outside or (not quantity.order and errors.is_scaled(stages.drift)):
         return _outside(finding, errors, truth.dtype, stages), errors
     if errors.unjudged:
         detail = f"{errors.unjudged} of {errors.count} elements are not judged: they have no finite value or no budget"
@@ -151,7 +148,7 @@ def scaled_beyond_budgets(truth: Estimate, array: np.ndarray) -> Finding | None:
 
 def _as_scaled(finding: Finding, errors: _Errors, dtype: str) -> Finding:
     factor = errors.factor or 0.0
-    scaled = f"the whole result is {abs(factor):.2%} too {'large' if factor > 0 else 'small'}"
+    scaled = f"the whole result is {100 * abs(factor):.2g}% too {'large' if factor > 0 else 'small'}"
     detail = f"{errors.extent}; {scaled}" if errors.outside else f"each element is within its budget, but {scaled}"
     return _blamed(replace(finding, status="wrong", detail=detail), errors.relative, dtype)
 

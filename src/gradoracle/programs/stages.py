@@ -26,6 +26,7 @@ from gradoracle.oracle.resources.limits import allowed_memory, charging, deferri
 from gradoracle.oracle.scalar.formula import ADD, MULTIPLY
 from gradoracle.oracle.scans import scanning
 from gradoracle.oracle.tensor import Tensor, constant, values
+from gradoracle.programs.drift import Drift
 from gradoracle.programs.graph import UNSEEN, ProgramGraph, gradients_in, needed_for, reads_of
 from gradoracle.programs.problems import Definition
 from gradoracle.programs.work import work_of
@@ -39,7 +40,6 @@ _BYTES_PER_ELEMENT = 4
 """A step is evaluated in blocks, so its largest tensor, such as a convolution's windows, is never whole."""
 _HELD_SHARE = 8
 """One part in so many of the memory holds tensors between steps. The others wait in files."""
-_FEW_NUMBERS = 8
 _ANY_SHARE = 0.5
 """The error of a weight at a kink or tie, which may be anything from 0 to 1."""
 
@@ -106,10 +106,7 @@ class Stages:
         self.has_free_form = False
         self.decides = False
         """Some mask or index comes from computed numbers, so that rounding may change it."""
-        self.drift = 0.0
-        """The most that rounding may scale all the elements of a result by, as a share."""
-        self.precision = Precision.of(["float64"], allow)
-        """The coarsest of any step."""
+        self.drift = Drift(Precision.of(["float64"], allow))
         self.work = 0.0
         """Of the forward pass."""
 
@@ -180,9 +177,6 @@ class Stages:
         self.has_free_form |= built.has_free_form
         nodes = graph.walk(output.tensor.re for output in outputs.values())
         self.work += work_of(nodes)
-        precision = self._precision(step, nodes)
-        self.drift = math.hypot(self.drift, _drift(nodes, precision))
-        self.precision = max(self.precision, precision, key=lambda own: own.roundoff)
         self._branching |= {step} if any(map(_branches, nodes)) else set()
         is_inexact = any(known.scale for known in inputs.values())
         computed = {}
@@ -196,6 +190,9 @@ class Stages:
             else:
                 computed[value] = output.tensor
         self._known |= zip(computed, self._estimated(step, list(computed.values())), strict=True)
+        terms = (self._estimate(x).value.values() for x in self._reads(step) if dtypes.is_floating(x.dtype))
+        results = (self._known[value].value.values() for value in computed)
+        self.drift = self.drift.after(nodes, self._precision(step, nodes), terms, results)
 
     def _pulled_back(
         self, step: Step, seeds: Mapping[Value, Estimate], as_traced: bool
@@ -252,22 +249,6 @@ class Stages:
         with np.errstate(over="ignore"):
             narrow = np.asarray(scale, np.float64 if dtype == "float64" else np.float32)
         return Estimate(dtype, self._spool.keep(np.asarray(value)), self._spool.keep(narrow))
-
-
-def _drift(nodes: Sequence[graph.Node], precision: Precision) -> float:
-    """Long sums may all err with one sign. A few numbers, such as a norm, may err by any amount and scale the rest."""
-    sums = [node for node in nodes if isinstance(node, graph.Sum | graph.MatMul | graph.Cumsum | graph.ScatterAdd)]
-    is_narrow = any(node.size < _FEW_NUMBERS for node in (*sums, *nodes[-1:]) if not node.only_moves)
-    if is_narrow or any(isinstance(node, graph.Custom) for node in nodes):
-        return math.inf
-    lengths = [x.inputs[0].shape[2 if isinstance(x, graph.MatMul) else x.axis] for x in sums]
-    return drift_of_sums(max(lengths, default=1), precision)
-
-
-def drift_of_sums(terms: float, precision: Precision) -> float:
-    contract = precision.contract(precision.dtype)
-    dropped = (terms * contract.accumulator) ** 1.5 / 10  # small squares, beside a large partial sum
-    return MARGIN * (max(contract.storage, contract.operands) + contract.accumulator * math.sqrt(terms)) + dropped
 
 
 def _is_fewer(result: Value, terms: Iterable[Estimate]) -> bool:
