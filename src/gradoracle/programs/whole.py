@@ -128,10 +128,11 @@ def _ways(
                     return _merged(record, judge_in_stages(definition, outcomes, replace(request, order=0), recorded))
             return record
 
-        staging = [in_stages] * bool(others or elements <= MOST_STAGED)
-        ways = [sample_first, *staging, sample] if len(steps) <= MOST_STEPS_SAMPLED else staging
-        require(ways, "it is too large to judge as a whole, and too deep for a sample", TooLarge)
-        return list(ways)
+        staging: list[Callable[[], Record]] = [in_stages] * bool(others or elements <= MOST_STAGED)
+        if len(steps) <= MOST_STEPS_SAMPLED:
+            return [sample_first, *staging, sample]
+        require(staging, "it is too large to judge as a whole, and too deep for a sample", TooLarge)
+        return staging
     is_narrow = any(value.dtype in ("float16", "bfloat16") for value in definition.results)
     needs_one = is_narrow or request.order > 1
     return [as_one, in_stages] if is_shallow and (elements <= MOST_AS_ONE or needs_one) else [stages_first]
