@@ -1,7 +1,7 @@
 """Values with bounds: the cheapest tier first, and a dearer one only for the elements that it leaves open."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +14,7 @@ from gradoracle.oracle import dtypes, graph
 from gradoracle.oracle.budget.elementwise import budgets_of
 from gradoracle.oracle.budget.precision import Precision
 from gradoracle.oracle.by_rows import by_rows
+from gradoracle.oracle.context import setting
 from gradoracle.oracle.cutting.restrict import restrict
 from gradoracle.oracle.evaluate import Plan, evaluate, nearest_floats
 from gradoracle.oracle.graph import Node
@@ -56,17 +57,12 @@ def sign_known(which: int, index: Any, value: np.ndarray, radius: np.ndarray) ->
     return (radius == 0) | (radius < np.abs(value))
 
 
-@contextmanager
-def estimating() -> Iterator[None]:
+def estimating() -> AbstractContextManager[object]:
     """Within it, values are plain float64 with their own running error as the radius: estimated, not certified.
 
     For whole programs, whose worst-case radius explodes with depth. It is ample for judging float32 and narrower.
     """
-    token = _estimates.set(WeakKeyDictionary())
-    try:
-        yield
-    finally:
-        _estimates.reset(token)
+    return setting(_estimates, WeakKeyDictionary())
 
 
 def is_estimating() -> bool:

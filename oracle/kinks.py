@@ -63,9 +63,10 @@ def _on_kink(node: graph.Map, kink: sympy.Rel) -> np.ndarray:
 
 def _mixture(node: graph.Map, varied: list[int]) -> Node | None:
     kinks = node.formula.kinks
-    pattern = sum(_on_kink(node, kink).reshape(-1).astype(np.int16) << bit for bit, kink in enumerate(kinks))
-    if not np.any(pattern):
+    hits = [_on_kink(node, kink).reshape(-1) for kink in kinks]
+    if not any(hit.any() for hit in hits):
         return None
+    pattern = sum(hit.astype(np.int16) << bit for bit, hit in enumerate(hits))
     flat = [graph.reshape(graph.broadcast(source, node.shape), (node.size,)) for source in node.inputs]
     slope: Node = graph.reshape(replace(node, kinks_settled=True), (node.size,))
     for code in np.unique(np.extract(pattern, pattern)):

@@ -107,11 +107,14 @@ class Tape(Floats):
     def any_outside(self, sizes: list[Array], exponent: int) -> Array:
         """By a running maximum and minimum, which cost far less than a comparison for each size."""
         largest = reduce(lambda most, size: self.maximum(size, most), self._in_order(sizes), np.float64(0))
-        return (largest > 2.0**exponent) | self.any_faint(sizes, 2.0**-exponent)
+        return (largest > 2.0**exponent) | self._any_below(sizes, self.bits, 2.0**-exponent)
 
     def any_faint(self, numbers: list[Array], limit: float) -> Array:
+        return self._any_below(numbers, lambda x: self.bits(x) & MAGNITUDE_BITS, limit)
+
+    def _any_below(self, numbers: list[Array], size_bits: Callable[[Array], Array], limit: float) -> Array:
         """One less in the bits makes a zero NaN, which the minimum skips. A subnormal is faint even if read as 0."""
-        below = (self.from_bits((self.bits(x) & MAGNITUDE_BITS) - 1) for x in self._in_order(numbers))
+        below = (self.from_bits(size_bits(x) - 1) for x in self._in_order(numbers))
         return reduce(lambda least, size: self.minimum(size, least), below, np.float64(1)) < limit
 
     @staticmethod

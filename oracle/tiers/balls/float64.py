@@ -1,7 +1,10 @@
 """Float64 with a running bound. An operation that is seen to be exact adds nothing to the radius."""
 
+from math import nan
+
 from gradoracle.oracle.tiers.balls.base import BallSteps, Number
 from gradoracle.oracle.tiers.balls.error_free import UNIT, plus
+from gradoracle.oracle.tiers.balls.taylor import Table
 from gradoracle.oracle.tiers.interface import Array
 
 ROUNDING = UNIT * (1 + 2.0**-10)
@@ -44,10 +47,19 @@ class Float64(BallSteps):
         return result
 
     def polynomial(self, columns: Array, head: int, offset: Array, lo: Array | None) -> tuple[Number, Array]:
-        value = columns[-1]
-        for coefficient in columns[-2::-1]:
-            value = value * offset + coefficient
-        return Number(value), abs(offset)
+        return Number(_horner(columns, offset)), abs(offset)
+
+    def table(self, x: Number, table: Table) -> Number:
+        if not table.series_terms:
+            return super().table(x, table)
+        series, square = table.around_zero, x.hi * x.hi
+        self.size(x)
+        result = Number(x.hi + square * _horner(series.coefficients, x.hi), rough=True)
+        radius, usable = self._rounding(result, None) + square * series.error, self.magnitude(x) <= table.stop
+        if x.radius is not None:
+            radius, usable = radius + x.radius * _horner(series.slope, x.hi), usable & (x.radius <= table.margin)
+        result.radius = self.xp.where(usable, radius, nan)
+        return result
 
     def _is_short(self, x: Number) -> Array:
         if x.short:
@@ -58,3 +70,11 @@ class Float64(BallSteps):
     def _rounding(self, result: Number, exact: Array | None) -> Array:
         rounding = self.magnitude(result) * ROUNDING
         return rounding if exact is None else self.xp.where(exact, 0.0, rounding)
+
+
+def _horner(coefficients: Array, x: Array) -> Array:
+    """From the constant up."""
+    value = coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        value = value * x + coefficient
+    return value

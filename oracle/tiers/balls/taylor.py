@@ -29,6 +29,17 @@ class Rows(NamedTuple):
     """At a distance d from the centre, the polynomial errs by at most error·(|constant| + slope·d)."""
 
 
+class Series(NamedTuple):
+    """A function as x + x²·q(x)."""
+
+    coefficients: tuple[float, ...]
+    """Of q, from the constant up."""
+    error: float
+    """Before the last addition is rounded, Horner's rule errs by at most error·x²."""
+    slope: tuple[float, float, float]
+    """A quadratic in x that bounds the function's slope within the table's margin of x."""
+
+
 @dataclass(frozen=True)
 class Table:
     """A function on [start, stop], as one polynomial around each multiple of 1/density."""
@@ -44,6 +55,8 @@ class Table:
     parameters: tuple[int, ...] = ()
     monotone: bool = False
     """The high derivatives are monotone in magnitude, so an interval's ends bound them better than a ball does."""
+    series_terms: int = 0
+    """If so many terms around zero do for float64. Looking up a row would cost more than they do."""
 
     @property
     def first(self) -> float:
@@ -64,6 +77,10 @@ class Table:
 
     def rows(self, doubled: bool) -> Rows:
         return _rows(self, doubled)
+
+    @property
+    def around_zero(self) -> Series:
+        return _around_zero(self)
 
 
 class _Coefficients(NamedTuple):
@@ -142,3 +159,24 @@ def _rows(table: Table, doubled: bool) -> Rows:
     error = truncation(length) + rounding(head) + uncertainty + (COMPENSATED if doubled else 2 * UNIT)
     assert np.isfinite(error), "the function is singular in the table's range"
     return Rows(np.ascontiguousarray(np.vstack([slope, highs[:length], lows[:head]])), head, error * (1 + 2.0**-10))
+
+
+@cache
+def _around_zero(table: Table) -> Series:
+    from flint import arb, arb_series
+
+    count, reach = table.series_terms, table.stop + table.margin
+    with _series_of_length(count + 1):
+        exact, anywhere = (table.series(arb_series([point, 1])) for point in (arb(0), arb(0, reach)))
+        assert (exact[0], exact[1], table.start) == (0, 1, -table.stop), "the function is not x + x²·q(x) on ±stop"
+        highs = [float(exact[power]) for power in range(2, count)]
+        inexact = [exact[power] != high for power, high in enumerate(highs, 2)]
+        remainder, curvature = float(anywhere[count].abs_upper()), 2 * float(anywhere[2].abs_upper())
+    powers = np.arange(count - 1)
+    terms = np.abs([*highs, remainder]) * reach**powers
+    # The term of power k in q meets k products and k + 1 sums, and then the rounding of x² and of the product with it.
+    rounding = ((2 * powers[:-1] + 3 + inexact) * terms[:-1]).sum() * UNIT
+    bend = ((powers + 2) * terms)[1:].sum() / reach
+    slope = 1 + 2 * curvature * table.margin, 2 * highs[0], float(bend) * (1 + 2.0**-10)
+    assert abs(slope[1]) * reach + bend * reach**2 < 1, "the slope may change its sign"
+    return Series(tuple(highs), float(rounding + terms[-1]) * (1 + 2.0**-10), slope)

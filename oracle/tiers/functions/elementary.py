@@ -14,7 +14,7 @@ ANY_WHOLE_NUMBER = 2.0**1023
 _VANISHING = -(2.0**20)
 """Below this, exp(x) is less than 2**_VANISHING, which no product of a few float64 values brings back."""
 
-_EXPM1 = Table(lambda x: x.exp() - 1, -0.35, 0.35, 512, 10)
+_EXPM1 = Table(lambda x: x.exp() - 1, -0.35, 0.35, 512, 10, series_terms=15)
 _LOG1P = Table(lambda x: (1 + x).log(), -0.26, 0.51, 512, 11, monotone=True)
 _SIN = Table(lambda x: x.sin(), -0.8, 0.8, 128, 12)
 _COSM1 = Table(lambda x: x.cos() - 1, -0.8, 0.8, 128, 12)

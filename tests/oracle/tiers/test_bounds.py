@@ -112,3 +112,10 @@ def test_bridged_steps_are_enclosed(doubled, op, attribute):
 @pytest.mark.parametrize("wrong", [Ball(1 + 1e-15, None, 1e-16), Ball(np.inf, None, None), Ball(1.0, None, np.nan)])
 def test_the_audit_sees_a_wrong_ball(wrong):
     assert violations(wrong, arb.Arb().load(np.ones(1))).tolist() == [0]
+
+
+@pytest.mark.parametrize("arithmetic", [lambda: HostArithmetic(False), lambda: compiled(False)], ids=["numpy", "jax"])
+def test_the_exponentials_one_polynomial_is_enclosed_within_three_roundings(arithmetic):
+    x = np.random.default_rng(7).uniform(-0.346, 0.346, 5000)
+    (ball,) = run_checked(arithmetic(), single("expm1", 1), [x])
+    assert (ball.radius <= 3 * 2.0**-53 * abs(ball.hi)).all()
