@@ -14,10 +14,11 @@ from gradoracle.oracle.budget.listing import Instruction
 from gradoracle.oracle.budget.splitting import Split, best_split
 from gradoracle.oracle.evaluate import Plan
 from gradoracle.oracle.graph import Node
-from gradoracle.oracle.tiers.backends.blocks import each_part, in_parallel
+from gradoracle.oracle.tiers.backends.blocks import each_part
 from gradoracle.oracle.tiers.backends.buffers import aligned
 from gradoracle.oracle.tiers.backends.host import DEVICE_BLOCK, HostArithmetic
 from gradoracle.oracle.tiers.backends.kernel import kernel_for
+from gradoracle.oracle.tiers.backends.threads import in_parallel
 from gradoracle.oracle.tiers.interface import Ball
 
 LEAST_FUSED, FUSED_AT_ONCE = 10**6, 10**7

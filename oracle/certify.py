@@ -19,8 +19,8 @@ from gradoracle.oracle.cutting.restrict import restrict
 from gradoracle.oracle.evaluate import Plan, evaluate, nearest_floats
 from gradoracle.oracle.graph import Node
 from gradoracle.oracle.tiers import arb
-from gradoracle.oracle.tiers.backends.blocks import in_parallel
 from gradoracle.oracle.tiers.backends.host import HostArithmetic
+from gradoracle.oracle.tiers.backends.threads import in_parallel
 from gradoracle.oracle.tiers.fast import fast_arithmetic
 from gradoracle.oracle.tiers.interface import Ball, Shape
 from gradoracle.oracle.tiers.plain import Plain

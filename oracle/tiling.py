@@ -41,7 +41,7 @@ _LIMITS = (2**15 - 1, 2**16 - 1, 2**31 - 1, 2**32 - 1)
 def _ones(rng: np.random.Generator, shape: Shape, dtype: str) -> np.ndarray:
     """Many of them take no memory. Below order 2 every direction is ones, and is never read."""
     one = np.ones((), dtypes.numpy_dtype(dtype))
-    return np.broadcast_to(one, shape) if math.prod(shape) > LARGEST_TABLE else np.full(shape, one)
+    return np.broadcast_to(one, shape) if math.prod(shape) > TABLE else np.full(shape, one)
 
 
 ONES = Drawn(_ones, whole_axes=())

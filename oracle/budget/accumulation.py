@@ -1,5 +1,6 @@
 """The running error of sums and matrix products, for a kernel that adds the terms in any order."""
 
+import math
 from collections.abc import Sequence
 from functools import reduce
 from operator import add
@@ -9,13 +10,15 @@ import numpy as np
 
 from gradoracle.oracle.budget.estimates import MARGIN
 from gradoracle.oracle.budget.listing import Instruction
-from gradoracle.oracle.budget.numbers import Rounded, Rules, is_zero, scaled
+from gradoracle.oracle.budget.numbers import Rounded, Rules, Terms, is_zero, scaled
 from gradoracle.oracle.budget.precision import STAGE, Contract
 from gradoracle.oracle.budget.sharing import Flow
 from gradoracle.oracle.tiers.interface import Array
 
 _STRETCHES = 8
 """Partial sums in stored order are looked at this many times. With under twice as many terms they cannot matter."""
+_LONG_STRETCH = 32
+"""From this many elements, a compiled loop finds the stretches' sums on its way to the whole one at no cost."""
 LEAST_ABSORBING = 4096
 """In a sum of no more terms, what `absorbed` finds is seldom beyond the other errors, and costs a pass to find."""
 _NARROW_DOUBT = 1e-3
@@ -103,7 +106,9 @@ class SumRules(Rules):
                 *([] if dense else [(value != 0).astype(self.arrays.variances)]),
             ]
 
-        total, squares, *sums = self.arrays.reduced("sum", terms, parts, axis) if op == "sum" else add_up(terms(*parts))
+        stretches, (total, squares, *sums) = (
+            self._sums(terms, parts, axis) if op == "sum" else (None, add_up(terms(*parts)))
+        )
         count = float(x.value.shape[axis]) if dense else sums.pop()
         if inner is not None:
             inner = sums.pop() if np.ndim(inner) else count * inner
@@ -118,7 +123,7 @@ class SumRules(Rules):
                 equal = _equal_terms(x.value, args[1].value, axis, instruction.shape[axis])
             elif op == "sum" and contract.accumulator == contract.storage and _has_few_values(x.value, axis):
                 equal = _equal_terms(x.value, np.zeros(x.value.shape[axis], np.intp), axis, 1)
-        in_order = self._in_order(parts[0], axis, count) if op == "sum" else 0.0
+        in_order = 0.0 if stretches is None else self._in_order(stretches, axis, count)
         if op == "cumsum" and contract.staged:
             in_order = xp.cumsum(self.arrays.for_variance(total) ** 2 * (parts[0] != 0), axis)
         return Moments(
@@ -135,13 +140,22 @@ class SumRules(Rules):
             inner,
         )
 
-    def _in_order(self, terms: Array, axis: int, count: Array) -> Array:
-        """Sorted terms that cancel have far larger partial sums than shuffled ones."""
-        before, length, after = terms.shape[:axis], terms.shape[axis] // _STRETCHES, terms.shape[axis + 1 :]
+    def _sums(self, terms: Terms, parts: Sequence[Array], axis: int) -> tuple[Array | None, list[Array]]:
+        """The first part's sum over each stretch of the axis, and each term's sum over all of it."""
+        arrays, shape = self.arrays, parts[0].shape
+        before, (length, left_over), after = shape[:axis], divmod(shape[axis], _STRETCHES), shape[axis + 1 :]
         if length < 2:
-            return 0.0
-        even = terms[(slice(None),) * axis + (slice(length * _STRETCHES),)].reshape(*before, _STRETCHES, length, *after)
-        stretches = self.arrays.for_variance(self.arrays.total(even, axis + 1).reshape(*before, _STRETCHES, *after))
+            return None, arrays.reduced("sum", terms, parts, axis)
+        cut, summed = (*before, _STRETCHES, length, *after), (*before, _STRETCHES, *after)
+        if arrays.inspects or left_over or length * math.prod(after) < _LONG_STRETCH:
+            even = parts[0][(slice(None),) * axis + (slice(length * _STRETCHES),)].reshape(cut)
+            return arrays.total(even, axis + 1).reshape(summed), arrays.reduced("sum", terms, parts, axis)
+        each = [x.reshape(summed) for x in arrays.reduced("sum", terms, [x.reshape(cut) for x in parts], axis + 1)]
+        return each[0], arrays.reduced("sum", lambda *sums: sums, each, axis)
+
+    def _in_order(self, stretches: Array, axis: int, count: Array) -> Array:
+        """Sorted terms that cancel have far larger partial sums than shuffled ones."""
+        stretches = self.arrays.for_variance(stretches)
         ends = self.xp.cumsum(stretches, axis)
         squared = ends * (ends - stretches) + stretches**2 / 3
         return self.arrays.total(squared, axis) * (count / _STRETCHES)

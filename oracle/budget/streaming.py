@@ -9,10 +9,12 @@ from gradoracle.oracle.budget.listing import Listing, needed
 from gradoracle.oracle.budget.rounding import Job
 from gradoracle.oracle.budget.splitting import Split, Window, best_split
 from gradoracle.oracle.tiers.backends.blas import one_blas_thread
-from gradoracle.oracle.tiers.backends.blocks import in_parallel, thread_count
+from gradoracle.oracle.tiers.backends.threads import in_parallel, thread_count
 from gradoracle.oracle.tiers.interface import Array
 
 T = TypeVar("T")
+_MOST_SHARES = 16
+"""For each core."""
 
 
 class Block(NamedTuple):
@@ -66,7 +68,9 @@ def streamed(
             with scope():
                 return work_through(share)
 
-        each = -(-len(starts) // thread_count())
+        # Many shares keep all cores busy to the end, but each holds its own sums until then.
+        held = sum(listing.instructions[position].size for position in split.sums)
+        each = -(-len(starts) // (thread_count() * (_MOST_SHARES if _MOST_SHARES * held < size else 1)))
         total: Sequence[Moments] = ()
         shares = [starts[k : k + each] for k in range(0, len(starts), each)]
         multiplies = len(shares) > 1 and any(x.op == "matmul" for x in listing.instructions)

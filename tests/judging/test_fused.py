@@ -17,7 +17,7 @@ from gradoracle.judging.in_place import judge_tensors
 from gradoracle.judging.submission import Submission
 from gradoracle.judging.verdict import record_of
 from gradoracle.oracle import dtypes
-from gradoracle.oracle.budget import compiled
+from gradoracle.oracle.budget import compiled, traced
 from gradoracle.oracle.budget.summaries import OnNumPy
 from gradoracle.oracle.scalar.program import single
 from gradoracle.oracle.tiers.backends import xla
@@ -78,7 +78,7 @@ def test_in_small_blocks_on_numpy(line, monkeypatch):
     assert_sees_faults(problem, results)
 
 
-@pytest.mark.parametrize("line", [LINES[1], LINES[2], LINES[6]])
+@pytest.mark.parametrize("line", [LINES[1], LINES[2], LINES[4], LINES[6]])
 def test_compiled_as_for_a_gpu(line, monkeypatch):
     """Every block is compiled, and the sums between them stay on the device."""
     monkeypatch.setattr(compiled, "_FEW", 64)
@@ -88,15 +88,44 @@ def test_compiled_as_for_a_gpu(line, monkeypatch):
     assert_sees_faults(problem, results)
 
 
+@pytest.mark.parametrize(("shape", "axis"), [((12, 2048), 1), ((384, 64), 0), ((2, 208, 96), 1)])
+def test_compiled_sums_know_the_order_of_their_terms(shape, axis, monkeypatch):
+    """Sorted terms that cancel have a budget several times that of shuffled ones."""
+    monkeypatch.setattr(fused, "_engines", lambda *_: [compiled.OnJax(xla.find("cpu"), 2**20, True)])
+    x = np.sort(np.random.default_rng(0).normal(size=shape).astype(np.float32), axis)
+    problem = prepare(Request("", 0), *case_of("paddle.sum", [x, axis], {}))
+    results = {q: x.cumsum(axis).take(-1, axis) for q in problem.quantities}
+    summarised = [fused._summarised(problem, {q: {"kernel": y} for q, y in results.items()}, "cpu", 0)]
+    monkeypatch.setattr(fused, "_engines", lambda *_: [OnNumPy()])
+    summarised += [fused._summarised(problem, {q: {"kernel": y} for q, y in results.items()}, "cpu", 0)]
+    ours, theirs = (found.summaries[0][0].worst for found in summarised)
+    assert 0 < ours == pytest.approx(theirs, rel=1e-3)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_subnormals_are_told_from_zero_and_the_least_normal_number(dtype):
+    least = dtypes.smallest_normal(dtype)
+    for value in (0.0, -0.0, least, -least, np.inf, np.nan, least / 128, least * -127 / 128):
+        x = dtypes.rounded(np.array([1.0, value, -2.0]), dtype)
+        assert jax.jit(traced.has_subnormals)([x[:1], x]) == (0 < abs(value) < least)
+
+
+def test_the_compiled_exponential_holds_at_its_ends():
+    x = np.array([-np.inf, -1e300, -800, -700, 0, 700, 800, 1e300, np.inf, np.nan])
+    with xla.settings(), np.errstate(over="ignore"):
+        ours = jax.jit(traced.STEPS["exp"]).lower(x).compile(compiled._OPTIONS)(x)
+        np.testing.assert_allclose(ours, np.exp(x), rtol=1e-12)
+
+
 def test_every_compiled_step_is_far_better_than_float32():
     x = np.concatenate([sign * np.geomspace(1e-30, 80, 400) for sign in (1, -1)] + [1 + np.geomspace(1e-7, 1, 50)])
-    for op, function in compiled.STEPS.items():
+    for op, function in traced.STEPS.items():
         if op in ("add", "sub", "mul", "div", "lt", "le", "eq", "select", "powi"):
             continue
         args = (np.abs(x), x[::-1] / 20) if op in ("pow", "atan2") else (x,)
         with xla.settings(), np.errstate(all="ignore"):
             ours = jax.jit(function).lower(*args).compile(compiled._OPTIONS)(*args)
-            np.testing.assert_allclose(ours, compiled.plain.STEPS[op](*args), rtol=1e-11, atol=1e-300, err_msg=op)
+            np.testing.assert_allclose(ours, traced.plain.STEPS[op](*args), rtol=1e-11, atol=1e-300, err_msg=op)
 
 
 def test_reordering_the_sums_of_estimates_leaves_certified_kernels_alone(tmp_path, monkeypatch):

@@ -1,30 +1,24 @@
 """Runs a kernel over arrays on the host, a block at a time, so that working memory stays small and in the cache."""
 
 import math
-import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from gradoracle.oracle.resources.machine import cores
 from gradoracle.oracle.tiers.backends.buffers import aligned
 from gradoracle.oracle.tiers.backends.kernel import Kernel
+from gradoracle.oracle.tiers.backends.threads import in_parallel, thread_count
 from gradoracle.oracle.tiers.balls.error_free import NUMPY
 from gradoracle.oracle.tiers.interface import Array, Ball, Shape
 
-T = TypeVar("T")
 Launch = Callable[[Kernel, Sequence[Ball]], tuple[list[Ball], Array]]
 """Runs a kernel on one block, and gives NumPy arrays."""
 
 NUMPY_BLOCK = 2**13
-_MOST_THREADS = 8
 _MANY_DOUBTS = 1 / 32
 """The share of a block from which it is cheaper to run all of it through the wide kernel."""
-_sharing = threading.local()
 
 
 def each_part(function: Callable[[Array], Array], ball: Ball) -> Ball:
@@ -173,34 +167,3 @@ def _copy_flat(target: np.ndarray, source: np.ndarray, start: int) -> None:
     target[: rows * row_size].reshape(rows, *source.shape[1:])[...] = source[row : row + rows]
     if len(target) > rows * row_size:
         _copy_flat(target[rows * row_size :], source[row + rows], 0)
-
-
-def thread_count() -> int:
-    """OMP_NUM_THREADS lets several workers share a machine."""
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, min(cores(), _MOST_THREADS, int(asked) if asked.isdecimal() else _MOST_THREADS))
-
-
-@cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """One for each process, since threads do not survive a fork."""
-    return ThreadPoolExecutor(_MOST_THREADS, "gradoracle")
-
-
-def in_parallel(function: Callable[..., T], jobs: Sequence[object]) -> list[T]:
-    """The jobs are dealt out to the cores. Parallel work that they start themselves stays on their own core."""
-    if len(jobs) <= 1 or getattr(_sharing, "busy", False):
-        with np.errstate(all="ignore"):
-            return [function(job) for job in jobs]
-    threads = min(thread_count(), len(jobs))
-
-    def share(first: int) -> list[T]:
-        _sharing.busy = True
-        try:
-            return in_parallel(function, jobs[first::threads])
-        finally:
-            _sharing.busy = False
-
-    others = [_pool(os.getpid()).submit(share, first) for first in range(1, threads)]
-    shares = [share(0), *(future.result() for future in others)]
-    return [shares[k % threads][k // threads] for k in range(len(jobs))]

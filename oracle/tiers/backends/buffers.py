@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from gradoracle.oracle.tiers.backends.threads import in_parallel
+
 _CACHE_LINE, _HUGE_PAGE = 64, 2**21
 _MOST_KEPT = 2**28
 """Bytes of released storage that wait for the next result."""
@@ -34,7 +36,9 @@ def copied(array: np.ndarray) -> np.ndarray:
     if array.nbytes < _HUGE_PAGE:
         return array.copy()
     copy = aligned(array.size, array.dtype).reshape(array.shape)
-    np.copyto(copy, array)
+    pieces = min(len(array), array.nbytes // _HUGE_PAGE)
+    pairs = zip(np.array_split(copy, pieces), np.array_split(array, pieces), strict=True)
+    in_parallel(lambda pair: np.copyto(*pair), list(pairs))
     return copy
 
 

@@ -15,12 +15,12 @@ from gradoracle.oracle.tiers.backends.blocks import (
     as_float64,
     each_part,
     in_numpy,
-    in_parallel,
     run_in_blocks,
     run_whole,
 )
 from gradoracle.oracle.tiers.backends.buffers import aligned
 from gradoracle.oracle.tiers.backends.kernel import kernel_for
+from gradoracle.oracle.tiers.backends.threads import in_parallel
 from gradoracle.oracle.tiers.balls import matrix_products, sums
 from gradoracle.oracle.tiers.balls.error_free import NUMPY
 from gradoracle.oracle.tiers.interface import Arithmetic, Array, Ball, Shape

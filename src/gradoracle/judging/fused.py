@@ -194,7 +194,8 @@ def _engines(listing: Listing, device: str, least_compiled: float) -> Iterator[E
     """NumPy comes last: it also knows what to do with a mask of infinities, or a subnormal input."""
     size = max(listing.instructions[k].size for k in (*listing.arrays, *listing.outputs))
     if (size >= least_compiled or device == "gpu") and (chosen := trusted_device(device, False)):
-        from gradoracle.oracle.budget.compiled import OnJax, can_compile
+        from gradoracle.oracle.budget.compiled import OnJax
+        from gradoracle.oracle.budget.traced import can_compile
 
         # On the CPU, BLAS multiplies faster than XLA, and reads a transpose without copying it.
         multiplies = any(x.op == "matmul" for x in listing.instructions)

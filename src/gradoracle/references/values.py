@@ -23,7 +23,7 @@ from gradoracle.oracle.quantity import Quantity
 from gradoracle.oracle.resources.limits import POINTWISE_BYTES_PER_ELEMENT, charging, require_room
 from gradoracle.oracle.scalar.formula import SUBTRACT
 from gradoracle.oracle.tensor import values
-from gradoracle.oracle.tiers.backends.blocks import in_parallel
+from gradoracle.oracle.tiers.backends.threads import in_parallel
 from gradoracle.oracle.tiers.plain import Plain
 from gradoracle.problem import Problem
 from gradoracle.records import Request
