@@ -1,7 +1,7 @@
 """Values with bounds: the cheapest tier first, and a dearer one only for the elements that it leaves open."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -57,12 +57,14 @@ def sign_known(which: int, index: Any, value: np.ndarray, radius: np.ndarray) ->
     return (radius == 0) | (radius < np.abs(value))
 
 
-def estimating() -> AbstractContextManager[object]:
+@contextmanager
+def estimating() -> Iterator[None]:
     """Within it, values are plain float64 with their own running error as the radius: estimated, not certified.
 
     For whole programs, whose worst-case radius explodes with depth. It is ample for judging float32 and narrower.
     """
-    return setting(_estimates, WeakKeyDictionary())
+    with setting(_estimates, WeakKeyDictionary()):
+        yield
 
 
 def is_estimating() -> bool:
