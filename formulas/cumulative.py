@@ -19,7 +19,7 @@ from gradoracle.oracle.deferred.periods import ranges
 from gradoracle.oracle.domains import REAL, ranked
 from gradoracle.oracle.errors import NotCovered, require
 from gradoracle.oracle.operator import Output, follows
-from gradoracle.oracle.ordering import Pairs, Ranking
+from gradoracle.oracle.ordering import MOST_RIVALS, Pairs, Ranking
 from gradoracle.oracle.resources.limits import require_room
 from gradoracle.oracle.tensor import Operand, Tensor, constant, estimate, values
 from gradoracle.oracle.tensor_ops import concat, padded, total, where
@@ -133,12 +133,13 @@ def _running_extreme(x: Tensor, axis: int | None, dtype: str, largest: bool) -> 
     winners, starts = records[latest], np.arange(row.size) // max(row.shape[-1], 1) * row.shape[-1]
     fresh = np.ones(len(records), bool)
     fresh[1:] = ~ranking.equal(records[1:], records[:-1]) | (records[1:] == starts[records[1:]])
-    earliest = np.maximum.accumulate(np.arange(len(records)) * fresh)[latest]
+    first_tied = np.maximum.accumulate(np.arange(len(records)) * fresh)
+    earliest = first_tied[latest]
     layout = values(back(constant(np.arange(row.size).reshape(row.shape))))
 
-    def rivals() -> Pairs:
-        require_room([int((latest - earliest + 1).sum())])
-        slots, members = ranges(earliest, latest - earliest + 1)
+    def rivals(last: np.ndarray) -> Pairs:
+        require_room([int((counts := last - first_tied[last] + 1).sum())])
+        slots, members = ranges(first_tied[last], counts)
         return slots, records[members]
 
     def accepts(result: np.ndarray) -> np.ndarray:
@@ -148,7 +149,11 @@ def _running_extreme(x: Tensor, axis: int | None, dtype: str, largest: bool) -> 
     indices = Output(
         constant((winners - starts)[layout], dtype), accepts=accepts, free=lambda: (latest > earliest)[layout]
     )
-    return back(ranking.choose(winners.reshape(row.shape), rivals)), indices
+    if (latest - earliest).sum() <= MOST_RIVALS:
+        return back(ranking.choose(winners.reshape(row.shape), lambda: rivals(latest))), indices
+    # Too many to list, so the results that follow one record make the same choice.
+    at_records = ranking.choose(records, lambda: rivals(np.arange(len(records))), some=True)
+    return back(at_records.take(latest.reshape(row.shape))), indices
 
 
 @operator(x=ranked)

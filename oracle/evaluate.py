@@ -96,8 +96,10 @@ def nearest_floats(roots: Sequence[Node]) -> list[Node]:
 def _stages(roots: Sequence[Node], known: Container[Node]) -> list[list[Node]]:
     """Maps of one shape with the same number of other stages behind them cannot wait on each other's stage."""
     level: dict[Node, int] = {}
-    stages: dict[tuple[int, Any], list[Node]] = defaultdict(list)
-    for node in graph.walk(roots, lambda node: () if node in known else node.inputs):
+    stages: dict[tuple[int, int, Any], list[Node]] = defaultdict(list)
+    order, turn = graph.walk(roots, lambda node: () if node in known else node.inputs), 0
+    pieces = {piece for node in order if isinstance(node, graph.Pieces) for piece in node.inputs}
+    for node in order:
         if node in known:
             level[node] = 0
             continue
@@ -108,8 +110,9 @@ def _stages(roots: Sequence[Node], known: Container[Node]) -> list[list[Node]]:
                 depth, level[source] + (not (is_map and isinstance(source, Map) and source.shape == node.shape))
             )
         level[node] = depth
-        stages[depth, node.shape if is_map else node].append(node)
-    return [stages[key] for key in sorted(stages, key=lambda key: key[0])]
+        stages[turn, depth, node.shape if is_map else node].append(node)
+        turn += node in pieces
+    return [stages[key] for key in sorted(stages, key=lambda key: key[:2])]
 
 
 def _sources(stage: Sequence[Node]) -> Sequence[Node]:

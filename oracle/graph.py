@@ -123,6 +123,10 @@ class Concat(Move):
         return xp.concatenate(arrays, axis=self.axis)
 
 
+class Pieces(Concat):
+    """Each part is finished before the next is begun, so that what they need is not held at once."""
+
+
 @dataclass(eq=False, repr=False)
 class Surrogate(Move):
     """Has its input's value and the derivatives of another graph, or none: a frozen value."""

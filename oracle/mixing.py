@@ -52,10 +52,12 @@ def is_mixture(node: Node, result: np.ndarray, allowed: np.ndarray) -> bool | No
     (traced,) = graph.substituted([node], {mix: numbers})
     others = [own.data for own in graph.walk([traced]) if isinstance(own, graph.Leaf) and own is not numbers]
     has_shares = any(isinstance(own, graph.Share) for own in graph.walk([mix.source]))
-    if has_shares or not traced.only_moves or any(data.any() for data in others):
+    moves = all(own.only_moves or isinstance(own, graph.Move | graph.ScatterAdd) for own in graph.walk([traced]))
+    if has_shares or not moves or any(data.any() for data in others):
         return None
-    found, source = (array.reshape(-1) for array in evaluate([traced, mix.source], Plain()))
-    if not np.isfinite(source).all():
+    (counted,) = graph.substituted([node], {mix: graph.leaf(np.ones(mix.size))})
+    found, terms, source = (array.reshape(-1) for array in evaluate([traced, counted, mix.source], Plain()))
+    if terms.max() > 1 or not np.isfinite(source).all():
         return None
     result, allowed = result.reshape(-1), allowed.reshape(-1)
     judged = np.isfinite(allowed)

@@ -17,7 +17,7 @@ from gradoracle.oracle.deferred.lazy import Box, Generated, Lazy, at, generated,
 from gradoracle.oracle.deferred.periods import Factor, Layout, classes, ranges
 from gradoracle.oracle.errors import NotCovered, TooLarge, require
 from gradoracle.oracle.graph import Node
-from gradoracle.oracle.mixing import mixed
+from gradoracle.oracle.mixing import SomeShares, mixed
 from gradoracle.oracle.operator import Output, SampleTest
 from gradoracle.oracle.resources.limits import allowed_memory, is_deferring, is_long_row, is_vast, refuse, require_room
 from gradoracle.oracle.tensor import Tensor, constant, estimate, values, values_at
@@ -35,9 +35,11 @@ def with_slope(value: Tensor, slope: Callable[[], Tensor]) -> Tensor:
     return Tensor(value.dtype, graph.Surrogate(value.shape, (value.re,), lambda: slope().re))
 
 
-def shares(weights: np.ndarray, group: np.ndarray, taken: np.ndarray, dtype: str) -> Tensor:
-    """Flat weights that a subject may redistribute within each group. See `graph.Share`."""
-    return Tensor(dtype, graph.Share(weights.shape, (), weights.astype(np.float64), group, taken))
+def shares(weights: np.ndarray, group: np.ndarray, taken: np.ndarray, dtype: str, some: bool = False) -> Tensor:
+    """Flat weights that a subject may redistribute within each group. See `graph.Share` and `SomeShares`."""
+    return Tensor(
+        dtype, (SomeShares if some else graph.Share)(weights.shape, (), weights.astype(np.float64), group, taken)
+    )
 
 
 @dataclass(frozen=True)
@@ -95,16 +97,19 @@ class Ranking:
                 np.abs(flat[first] - flat[second]) <= self.slack[first] + self.slack[second]
             )
 
-    def choose(self, winners: np.ndarray, rivals: Callable[[], Pairs], to_all: bool = False) -> Tensor:
+    def choose(
+        self, winners: np.ndarray, rivals: Callable[[], Pairs], to_all: bool = False, some: bool = False
+    ) -> Tensor:
         """The elements at the flat positions `winners`. Each shares its gradient with the rivals that tie with it.
 
         `rivals()` lists who competes for each result, the winner included; it may leave out clear losers.
         `to_all` gives each tied element the whole gradient, which is no subgradient but is some frameworks' definition.
+        `some` says that a subject has still other right choices.
         """
         picked = self.x.flat().take(winners)
-        return with_slope(picked, lambda: self._shared(picked, winners.reshape(-1), rivals(), to_all))
+        return with_slope(picked, lambda: self._shared(picked, winners.reshape(-1), rivals(), to_all, some))
 
-    def _shared(self, picked: Tensor, winners: np.ndarray, rivals: Pairs, to_all: bool) -> Tensor:
+    def _shared(self, picked: Tensor, winners: np.ndarray, rivals: Pairs, to_all: bool, some: bool = False) -> Tensor:
         slots, positions = (array[self.tied(rivals[1], winners[rivals[0]])] for array in rivals)
         contested = np.bincount(slots, minlength=picked.size) > 1
         if not contested.any():
@@ -113,7 +118,8 @@ class Ranking:
         slots, positions = (array[order[contested[slots[order]]]] for array in (slots, positions))
         exact = self.equal(positions, winners[slots])
         group = np.unique(slots, return_inverse=True)[1]
-        weights = shares(exact, group, positions == winners[slots], self.x.dtype) / np.bincount(group, exact)[group]
+        taken = positions == winners[slots]
+        weights = shares(exact, group, taken, self.x.dtype, some) / np.bincount(group, exact)[group]
         blend = scatter_add(
             (constant(exact) if to_all else weights) * self.x.flat().take(positions), slots, picked.size
         )

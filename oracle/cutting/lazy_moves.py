@@ -1,5 +1,6 @@
 """Moves along an axis that is too long to hold an index for each place. Only blocks of them are ever computed."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -34,6 +35,10 @@ class Deferred(graph.Primitive):
 
     @abstractmethod
     def plan(self, node: Node, box: Box, inputs: Sequence[Layout], admit: Admit) -> Plan: ...
+
+    def work(self, node: Node, box: Box, reads: Sequence[Box | None]) -> float:
+        read = sum(math.prod(box_shape(x.shape, own)) for x, own in zip(node.inputs, reads, strict=True) if own)
+        return self.steps * max(math.prod(box_shape(node.shape, box)), read)
 
     def computed(self, node: Node, box: Box) -> Box:
         """The least block that can be computed and holds this one."""

@@ -8,7 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -48,6 +48,8 @@ class Cut:
         self._plans: dict[Node, list[tuple[Box, Plan]]] = {}
         self.work = 0.0
         """Roughly the pointwise steps, on single elements, that take as long."""
+        self.largest = 0
+        """The elements of the largest block."""
         asked: dict[Node, list[Box]] = defaultdict(list)
         for node, box in wanted:
             asked[node].append(box)
@@ -56,11 +58,16 @@ class Cut:
                 size = self._admitted(math.prod(box_shape(node.shape, box)))
                 reads, _ = plan = self._plan(node, box)
                 self._plans.setdefault(node, []).append((box, plan))
-                self.work += _steps(node, size, reads)
+                self.work += step.work(node, box, reads) if (step := deferred_in(node)) else _steps(node, size, reads)
                 if self.work > most_work:
                     raise Unaffordable
                 for source, read in zip(node.inputs, reads, strict=True):
                     asked[source] += [] if read is None else [read]
+
+    @cached_property
+    def boxes(self) -> dict[Node, list[Box]]:
+        """The blocks that are computed."""
+        return {node: [box for box, _ in plans] for node, plans in self._plans.items()}
 
     def nodes(self) -> list[Node]:
         """For each wanted block, a node of its shape."""
@@ -82,6 +89,7 @@ class Cut:
     def _admitted(self, elements: int) -> int:
         if elements > self._most_elements:
             raise Unaffordable
+        self.largest = max(self.largest, elements)
         return elements
 
     def _plan(self, node: Node, box: Box) -> Plan:
@@ -172,9 +180,6 @@ def _steps(node: Node, size: int, reads: Sequence[Box | None]) -> float:
     if isinstance(node, graph.Cumsum) and reads[0]:  # its bound is found by doubling
         terms = box_shape(node.shape, reads[0])
         return max(size, math.prod(terms)) * 2 * terms[node.axis].bit_length()
-    if step := deferred_in(node):
-        read = sum(math.prod(box_shape(x.shape, box)) for x, box in zip(node.inputs, reads, strict=True) if box)
-        return step.steps * max(size, read)
     if isinstance(node, graph.Custom):
         batch = getattr(node.primitive, "batch_axis", None)
         matrices = 1 if batch is None or not reads[0] else box_shape(node.inputs[0].shape, reads[0])[batch]
@@ -238,7 +243,12 @@ def _union(shape: Shape, first: Box, second: Box) -> Box | None:
 def _leaf_block(node: graph.Leaf, box: Box) -> Node:
     if not isinstance(node.data, Lazy) and all(index is None for index in box):
         return node
-    data = node.data.block(box) if isinstance(node.data, Lazy) else block_of(node.data, box)
+    if isinstance(node.data, Lazy):
+        data = node.data.block(box)
+    else:  # a run of indices needs no copy
+        runs = [slice(i[0], i[-1] + 1) if i is not None and 0 < len(i) > i[-1] - i[0] else None for i in box]
+        rest = tuple(None if run else index for run, index in zip(runs, box, strict=True))
+        data = block_of(node.data[tuple(run or slice(None) for run in runs)], rest)
     return replace(node, shape=data.shape, data=data)
 
 
@@ -253,10 +263,11 @@ def _plan_along_axis(
         prefix = None if 2 * index[-1] >= node.shape[axis] else np.arange(index[-1] + 1)
         return [along(box, axis, prefix)], lambda x: graph.take(replace(node, shape=x.shape, inputs=(x,)), index, axis)
     if isinstance(node, graph.ScatterAdd):
-        members = np.flatnonzero(np.isin(node.index, index))
+        places = index.searchsorted(node.index).clip(max=len(index) - 1)
+        members = np.flatnonzero(index[places] == node.index)
         if not len(members):
             return [None], lambda: graph.zeros(shape)
-        targets = index.searchsorted(node.index[members])
+        targets = places[members]
         return [along(box, axis, members)], lambda x: graph.scatter_add(x, targets, axis, len(index))
     starts = np.cumsum([0, *(part.shape[axis] for part in node.inputs)])
     pieces = zip(np.split(index, index.searchsorted(starts[1:-1])), starts, strict=False)

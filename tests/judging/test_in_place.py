@@ -35,10 +35,11 @@ def test_check_gradients_copies_nothing_from_the_card(framework, card, monkeypat
     assert (record.verdict, record.backend, len(record.checks)) == ("pass", "jax:cpu", 4)
 
 
-def test_a_fault_that_shows_in_one_run_alone_is_blamed(card):
+@pytest.mark.parametrize("memory", [None, 150 * DATA.size], ids=["whole", "sampled"])
+def test_a_fault_that_shows_in_one_run_alone_is_blamed(card, memory):
     x, sine = tensor_and_sine("torch")
     runs = itertools.count()
-    with pytest.raises(AssertionError, match=r"^fault: .* out\.0"):
+    with memory_limit(memory), pytest.raises(AssertionError, match=r"^fault: .* out\.0"):
         check_gradients(lambda x: sine(x) * (1 if next(runs) else 1.001), "paddle.sin", x, order=1)
 
 

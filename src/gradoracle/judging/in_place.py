@@ -15,6 +15,7 @@ from gradoracle.cases.calls import kept
 from gradoracle.judging.expected import expected_of
 from gradoracle.judging.fused import is_worth_fusing, passing_record
 from gradoracle.judging.run import arbitrate_outcomes, arbitrate_problem, prepare_any_size
+from gradoracle.judging.sampled import arbitrate_sample
 from gradoracle.judging.submission import Submission
 from gradoracle.judging.verdict import record_of
 from gradoracle.oracle.errors import BadData, TooLarge, require
@@ -79,10 +80,13 @@ def arbitrate_in_place(request: Request, case: Case, given: Mapping[Any, Any], s
                 if record := passing_record(problem, {subject.name: Submission(outcome)}):
                     return record
     problem = _differentiable(prepare_any_size(request, [subject], case, _on_host(given)))
-    if outcome is None or isinstance(problem, SampledProblem):
+    if outcome is None:
         return arbitrate_problem(problem, [subject])
     # A second run might not show the fault of the first.
-    return arbitrate_outcomes(problem, [subject], [replace(outcome, results=_on_host(outcome.results))])
+    outcomes = [replace(outcome, results=_on_host(outcome.results))]
+    if isinstance(problem, SampledProblem):
+        return arbitrate_sample(problem, [subject], outcomes=outcomes)
+    return arbitrate_outcomes(problem, [subject], outcomes)
 
 
 def _differentiable(problem: Problem) -> Problem:

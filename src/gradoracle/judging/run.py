@@ -17,6 +17,7 @@ from gradoracle.cases.build import prepare
 from gradoracle.judging.expected import Expected, expected_of
 from gradoracle.judging.fused import is_worth_fusing, passing_record
 from gradoracle.judging.sampled import arbitrate_sample, framework_of, runs_on_host
+from gradoracle.judging.slowness import unless_slow
 from gradoracle.judging.status import Submission
 from gradoracle.judging.verdict import record_of
 from gradoracle.oracle import dtypes
@@ -114,7 +115,11 @@ def arbitrate_outcomes(
 ) -> Record:
     """Rules on what the subjects have returned."""
     submissions = {
-        subject.name: Submission(outcome, framework_of(subject), partial(_in_float64, subject, problem))
+        subject.name: Submission(
+            unless_slow(outcome, subject, problem.quantities),
+            framework_of(subject),
+            partial(_in_float64, subject, problem),
+        )
         for subject, outcome in zip(subjects, outcomes, strict=True)
     }
     if expected is None and (record := passing_record(problem, submissions, device)):

@@ -12,6 +12,7 @@ from gradoracle.adapters.subjects.job import Failure, Job, Outcome, Subject
 from gradoracle.adapters.subjects.scanning import Elements, Scan, ScanJob, Wanted
 from gradoracle.judging.expected import Expected, expected_of
 from gradoracle.judging.severity import highest
+from gradoracle.judging.slowness import unless_slow
 from gradoracle.judging.submission import Submission
 from gradoracle.judging.verdict import conclusion, record_of
 from gradoracle.oracle.comparison.subgradients import resting_on_ties
@@ -43,19 +44,25 @@ def framework_of(subject: Subject) -> str | None:
 
 
 def arbitrate_sample(
-    whole: SampledProblem, subjects: Sequence[Subject], device: str = "auto", diagnose: bool = True
+    whole: SampledProblem,
+    subjects: Sequence[Subject],
+    device: str = "auto",
+    diagnose: bool = True,
+    outcomes: Sequence[Outcome] = (),
 ) -> Record:
-    """The subjects run one after the other, since each may need all the memory."""
+    """The subjects run one after the other, since each may need all the memory. With their `outcomes`, none runs."""
     needs = [room.bytes_by_order(whole, runs_on_host(subject)) for subject in subjects]
-    if needs and (least := min(need[0] for need in needs)) > room.room():
+    if needs and not outcomes and (least := min(need[0] for need in needs)) > room.room():
         raise TooLarge(f"the subject itself {room.shortage(least)}")
     problem = sampled(whole)
     advice = f"{_NO_SAMPLE}. With a lower --order or a higher --max-memory it may be judged whole"
     require(not problem.samples or any(len(s.picks) for s in problem.samples.values()), advice, TooLarge)
     job = whole.job()
+    scanned = [scan_job(job, problem).scanned(outcome) for outcome in outcomes]
+    scanned = scanned or [_run(subject, job, problem, need) for subject, need in zip(subjects, needs, strict=True)]
     submissions = {
-        subject.name: Submission(_run(subject, job, problem, need), framework_of(subject))
-        for subject, need in zip(subjects, needs, strict=True)
+        subject.name: Submission(unless_slow(outcome, subject, problem.whole), framework_of(subject))
+        for subject, outcome in zip(subjects, scanned, strict=True)
     }
     unanswered = [q for q in problem.samples if all(s.outcome.failure_of(q) for s in submissions.values())]
     problem = problem.without(unanswered)

@@ -14,6 +14,7 @@ from gradoracle.cases.build import prepare
 from gradoracle.cases.data import generators
 from gradoracle.oracle import graph
 from gradoracle.oracle.cutting.lazy_moves import deferred_in
+from gradoracle.oracle.cutting.pieces import in_pieces
 from gradoracle.oracle.cutting.repeats import layouts
 from gradoracle.oracle.cutting.restrict_blocks import Cut, Unaffordable
 from gradoracle.oracle.deferred.lazy import Lazy, at, box_shape
@@ -33,6 +34,8 @@ from gradoracle.sampling.choice import MOST_WORK, Sample, choose, largest_block
 
 WORK = 3e7
 """Pointwise steps on single elements, for all the quantities of a case: a few seconds."""
+_BYTES_PER_SAMPLED = 500
+"""Judging a complex element, in a block that may be a little larger than was asked for."""
 _SEARCHED_FOR_KINKS = 2**22
 """The largest forward graph, in steps, that is evaluated whole to find the elements that lie on a kink."""
 
@@ -61,7 +64,9 @@ class SampledProblem(Problem):
             if isinstance(node, graph.Map):
                 node.kinks_settled = True
         with deferring():
-            return Problem(**_fields(self)).quantities
+            tensors = Problem(**_fields(self)).quantities
+            parts = iter(in_pieces([part for x in tensors.values() for part in x.parts]))
+        return {quantity: Tensor(x.dtype, *(next(parts) for _ in x.parts)) for quantity, x in tensors.items()}
 
     @property
     def _fitting(self) -> dict[Quantity, Sample]:
@@ -192,6 +197,7 @@ def sampled(problem: SampledProblem) -> SampledProblem:
     tensors = {quantity: tensor for quantity, tensor in problem.whole.items() if tensor.size}
     known = layouts(graph.walk(part for tensor in tensors.values() for part in tensor.parts))
     count, work = (asked, 10 * WORK) if isinstance(asked, int) else (TABLE, WORK)
+    count = min(count, max(allowed_memory() // (_BYTES_PER_SAMPLED * max(len(tensors), 1)), 1))
     rng = generators(problem.case, problem.request.seed)
     samples = {}
     with deferring():

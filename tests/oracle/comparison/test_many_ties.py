@@ -6,6 +6,7 @@ import pytest
 import gradoracle
 from gradoracle.adapters.subjects.in_process import FunctionSubject
 from gradoracle.adapters.subjects.job import Outcome
+from gradoracle.formulas import cumulative
 from gradoracle.oracle import ordering
 from gradoracle.oracle.quantity import Quantity
 
@@ -75,3 +76,24 @@ def test_a_result_that_keeps_the_sum_of_a_long_run_and_is_no_mixture_is_wrong(mo
 def test_torchs_own_order_is_decided(line):
     pytest.importorskip("torch")
     assert gradoracle.arbitrate(line, subjects="torch").verdict in ("pass", "convention")
+
+
+@pytest.mark.parametrize(
+    ("rule", "statuses"),
+    [("first", {"convention"}), ("last", {"convention"}), ("loser", {"wrong", "undecided"})],
+)
+def test_a_running_maximum_with_too_many_ties_to_list(monkeypatch, rule, statuses):
+    monkeypatch.setattr(cumulative, "MOST_RIVALS", 0)
+    x = np.minimum(X[0, :300], 1000)
+    running = np.maximum.accumulate(x)
+    winners = [np.flatnonzero(x[: k + 1] == top)[-(rule == "last")] for k, top in enumerate(running)]
+    winners[-1] = x.argmin() if rule == "loser" else winners[-1]
+
+    def run(job):
+        gradient = np.bincount(winners, job.cotangents[0], len(x)).astype(np.float32)
+        return Outcome(
+            {Quantity("out", 0): running, Quantity("out", 1): np.array(winners), Quantity("grad", 0): gradient}
+        )
+
+    record = gradoracle.arbitrate("paddle.cummax", x, order=1, subjects=[FunctionSubject("cummax", run)])
+    assert record.checks[-1].subjects["cummax"].status in statuses
