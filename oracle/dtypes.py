@@ -30,6 +30,12 @@ def numpy_dtype(name: str) -> np.dtype:
     return np.dtype(getattr(ml_dtypes, name) if name in _NOT_IN_NUMPY else name)
 
 
+@functools.cache
+def name_of(dtype: np.dtype) -> str:
+    """`dtype.name`, which NumPy spells anew each time."""
+    return dtype.name
+
+
 def is_floating(name: str) -> bool:
     """Real or complex."""
     return name in FLOATS or name in COMPLEXES
@@ -53,14 +59,17 @@ def _info(name: str) -> np.finfo:
     return ml_dtypes.finfo(numpy_dtype(real_dtype(name)))
 
 
+@functools.cache
 def unit_roundoff(name: str) -> float:
     return float(_info(name).eps) / 2
 
 
+@functools.cache
 def smallest_normal(name: str) -> float:
     return float(_info(name).smallest_normal)
 
 
+@functools.cache
 def largest(name: str) -> float:
     return float(_info(name).max)
 
@@ -111,7 +120,9 @@ def rounded(data: object, name: str) -> np.ndarray:
     if isinstance(data, Elementwise):
         return cast(np.ndarray, per_element(lambda elements: rounded(elements, name), data))
     array = np.asarray(data)
-    if name in FLOAT8S and array.dtype.name != name:
+    if name_of(array.dtype) == name and array.dtype.isnative:
+        return array
+    if name in FLOAT8S:
         array = array.real.astype(np.float64)
         array = np.asarray(np.clip(array, -largest(name), largest(name))) if saturates(name) else array
     if name in _NOT_IN_NUMPY and array.dtype == np.float64:

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -200,19 +201,17 @@ class Custom(Node):
     primitive: Primitive
 
 
-def walk(roots: Iterable[Node], sources: Callable[[Node], Sequence[Node]] = lambda n: n.inputs) -> list[Node]:
+def walk(roots: Iterable[Node], sources: Callable[[Node], Sequence[Node]] = attrgetter("inputs")) -> list[Node]:
     """Every node that the roots depend on, each after its sources."""
     order: list[Node] = []
     seen: set[Node] = set()
-    stack = [(root, False) for root in roots]
+    stack: list[Any] = list(roots)  # None says that the sources of the node below it are finished
     while stack:
-        current, finished = stack.pop()
-        if finished:
-            order.append(current)
+        if (current := stack.pop()) is None:
+            order.append(stack.pop())
         elif current not in seen:
             seen.add(current)
-            stack.append((current, True))
-            stack.extend([(source, False) for source in sources(current) if source not in seen])
+            stack += (current, None, *sources(current))
     return order
 
 

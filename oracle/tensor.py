@@ -247,7 +247,7 @@ def constant(data: Operand, dtype: str | None = None) -> Tensor:
         raise IllegalCall(f"expected a number or a tensor, not {data!r}")
     if array.dtype.kind == "c":
         return Tensor(dtype or array.dtype.name, graph.leaf(array.real), graph.leaf(array.imag))
-    return Tensor(dtype or array.dtype.name, graph.leaf(array))
+    return Tensor(dtype or dtypes.name_of(array.dtype), graph.leaf(array))
 
 
 def operands(*items: Operand) -> list[Tensor]:

@@ -114,6 +114,19 @@ def task(item, worker):
     return 2 * item
 
 
+_pausing = set()
+
+
+def in_stages(item, worker):
+    """`task` between two pauses. It also tells how many items were pausing beside it."""
+    _pausing.add(item)
+    yield
+    result, company = task(item, worker), len(_pausing) - 1
+    yield
+    _pausing.remove(item)
+    return result, company
+
+
 def whereabouts(item, worker):
     time.sleep(0.02)
     return os.environ.get(item)

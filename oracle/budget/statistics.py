@@ -150,7 +150,7 @@ def _statistics(sums: np.ndarray, least: int) -> np.ndarray:
     """[test, group]: the part of z along the truth, its mean, and its root mean square."""
     n, z, zz, zy, yy = sums
     with np.errstate(all="ignore"):
-        found = np.stack([zy / np.sqrt(n * yy), z / n, np.sqrt(zz / n)])
+        found = np.array([zy / np.sqrt(n * yy), z / n, np.sqrt(zz / n)])
     return np.where((n >= least) & np.isfinite(found), found, 0.0)
 
 
@@ -180,10 +180,7 @@ class Examination:
         self.scatter = [_scatter(np.asarray(sums, np.float64)) for sums in (found.rows, found.columns)]
         """Between rows, and between columns. Errors that they share show in it, whatever the algorithm."""
         if yy:
-            # Many elements show their own deviation. Of a few, the limit's is assumed.
-            deviation = math.sqrt(left + limits.deviation**2 * min(1.0, 2 * LEAST_GROUP / self.count))
-            error = max(deviation, *self.scatter) / math.sqrt(self.count)
-            self.limits[0][0] = limits.shared + limits.bias * self.typical + STANDARD_ERRORS * error
+            self.limits[0][0] = _limit_of_scale(limits, self.count, self.typical, left, max(self.scatter))
         self.statistics = [
             _statistics(grouping.sums, LEAST_GROUP if k else self.least) for k, grouping in enumerate(self.groupings)
         ]
@@ -213,17 +210,31 @@ class Examination:
         return f"the errors in {place} are {found[k]:.2g} error scales in root mean square"
 
 
+def resolution_without_error(y: np.ndarray, limits: Limits) -> float:
+    """`Examination.resolution` where z is zero throughout, as it is for a kernel that only moves data."""
+    count = int(np.count_nonzero(y))
+    typical = math.sqrt((y * y).sum() / count) if count else 0.0
+    return _limit_of_scale(limits, count, typical) / typical if typical and count >= limits.least else math.inf
+
+
+def _limit_of_scale(limits: Limits, count: float, typical: float, variance: float = 0, scatter: float = 0) -> float:
+    # Many elements show their own deviation. Of a few, the limit's is assumed.
+    deviation = math.sqrt(variance + limits.deviation**2 * min(1.0, 2 * LEAST_GROUP / count))
+    return limits.shared + limits.bias * typical + STANDARD_ERRORS * (max(deviation, scatter) / math.sqrt(count))
+
+
 def _limits(sums: np.ndarray, limits: Limits, deviation: float) -> np.ndarray:
     n = np.maximum(sums[0], 1)
     chance = math.sqrt(STANDARD_ERRORS**2 + 2 * math.log(len(n))) / np.sqrt(n)
     in_line = limits.shared_locally + limits.bias * np.sqrt(sums[4] / n) + deviation * chance
-    return np.stack([in_line, in_line, limits.spread + limits.deviation * chance])
+    return np.array([in_line, in_line, limits.spread + limits.deviation * chance])
 
 
 def _scatter(sums: np.ndarray) -> float:
     """The deviation of z that would make independent errors scatter as these groups do."""
-    *_, zy, yy = sums
+    zy, yy = sums[3], sums[4]
     groups = np.count_nonzero(yy)
     if groups < 2:
         return 0.0
-    return math.sqrt(((zy - zy.sum() / yy.sum() * yy) ** 2).sum() / yy.sum() * groups / (groups - 1))
+    total = yy.sum()
+    return math.sqrt(((zy - zy.sum() / total * yy) ** 2).sum() / total * groups / (groups - 1))

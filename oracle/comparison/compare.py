@@ -235,6 +235,8 @@ def _beyond_rounding(truth: Truth, result: np.ndarray) -> np.ndarray:
 
 
 def max_ulp(truth: Truth, comparison: Comparison) -> float:
+    if not np.count_nonzero(comparison.error):
+        return 0.0
     with np.errstate(all="ignore"):
         # Within its radius the reference itself is not known, which matters only where it is a zero by cancellation.
         error = np.where(np.abs(truth.value) <= truth.radius, comparison.error - truth.radius, comparison.error)

@@ -10,7 +10,15 @@ import numpy as np
 
 from gradoracle.oracle import dtypes
 from gradoracle.oracle.budget.estimates import MARGIN
-from gradoracle.oracle.budget.statistics import TESTS, Examination, Limits, Tally, as_rows, tally
+from gradoracle.oracle.budget.statistics import (
+    TESTS,
+    Examination,
+    Limits,
+    Tally,
+    as_rows,
+    resolution_without_error,
+    tally,
+)
 from gradoracle.oracle.comparison.simulation import Simulation
 from gradoracle.oracle.tiers.interface import Shape
 
@@ -80,6 +88,8 @@ class ErrorModel:
         """`error` is signed, and NaN where an element is left out."""
         if value.size < self.limits.least or not self.simulation.is_possible:
             return Ruling()
+        if not np.count_nonzero(error) and math.isfinite((y := value / self.scale).sum()):
+            return Ruling(None, resolution_without_error(y, self.limits))
         found = Examination(self.tally(error, value), self.shape, self.limits, screened=True)
         if found.passes:
             return Ruling(None, found.resolution)

@@ -7,7 +7,10 @@ import misbehaving
 from gradoracle.adapters.subjects.spec import parse_subject
 from gradoracle.campaign import pool as pools
 from gradoracle.campaign.pool import LocalPool, Lost, PoolError
+from gradoracle.campaign.run import arbitrate_all, arbitrate_entry
+from gradoracle.campaign.sources import read_entries
 from gradoracle.campaign.worker import Setup
+from gradoracle.records import Request
 
 BARE = Setup(modules=())
 STAND_IN = """
@@ -32,6 +35,32 @@ def test_results_come_in_order_and_each_mishap_costs_one_item():
     expected = [2, "internal_error", 4, "too_large", "internal_error", "corrupts" * 2, *range(6, 200, 2)]
     with LocalPool(BARE, workers=2) as pool:
         assert outcomes(pool, items) == expected
+
+
+@pytest.mark.parametrize(
+    ("mishap", "verdict"), [("crashes", "internal_error"), ("raises", "internal_error"), ("hangs", "too_large")]
+)
+def test_a_mishap_in_a_batch_costs_one_item(monkeypatch, mishap, verdict):
+    monkeypatch.setattr(pools, "GRACE_SECONDS", 0)
+    with LocalPool(Setup(modules=(), timeout=1), workers=1) as pool:
+        results = [result for _, result in pool.map(misbehaving.in_stages, [*range(300), mishap, *range(300, 600)])]
+    assert results.pop(300).verdict == verdict
+    doubled, company = zip(*results, strict=True)
+    assert doubled == tuple(range(0, 1200, 2))
+    assert max(company[250:300]) > 4
+
+
+def test_cases_that_take_turns_get_the_records_that_they_get_alone():
+    lines = [f'paddle.{api}(Tensor([{n}, 3],"float32"))' for n in range(1, 41) for api in ("sum", "prod", "absent")]
+    lines[90] = 'paddle.prod(Tensor([3],"float32",values=[1.5,0.0,-4.0]))'
+    lines[93] = 'paddle.tanh(Tensor([300, 100],"float32"))'
+    entries, setup = list(read_entries(lines, Request("", order=1))), Setup((parse_subject("paddle"),))
+    with LocalPool(setup, workers=1) as pool:
+        alone = [next(pool.map(arbitrate_entry, [entry]))[1] for entry in entries]
+        together = list(arbitrate_all(entries * 3, pool, setup))[: len(entries)]
+    untimed = dict.fromkeys(["seconds", "subject_seconds"])
+    assert [record | untimed for record in together] == [record | untimed for record in alone]
+    assert [record["verdict"] for record in together[89:94]] == ["not_covered", "fault", "pass", "not_covered", "pass"]
 
 
 def test_a_hang_costs_one_item(monkeypatch):

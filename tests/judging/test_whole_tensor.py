@@ -45,6 +45,15 @@ def test_errors_within_every_budget_are_found_together(subject, test, place):
     assert place in found.detail
 
 
+@pytest.mark.parametrize("shape", [(1, 1), (1, 3), (5, 7), (70, 90)])
+@pytest.mark.parametrize("limits", [Limits.of(U, True), Limits.of(2.0**-24, False)])
+def test_an_exact_result_has_the_resolution_of_the_full_tests(shape, limits):
+    y = np.random.default_rng(1).choice([0, 90.0, -300.0, 1e4], shape)
+    full = Examination(tally(np, np.zeros(shape), y), shape, limits)
+    assert full.passes
+    assert statistics.resolution_without_error(y, limits) == pytest.approx(full.resolution)
+
+
 def test_a_shift_is_found():
     line = 'paddle.nn.functional.layer_norm(Tensor([16,512],"float16"), [512])'
     shifted = truthful(lambda name, value: value + 1.5e-3 * np.abs(value) + 3e-4)

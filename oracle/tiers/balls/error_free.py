@@ -22,6 +22,7 @@ _INTEGER_OFFSET = 2.0**52
 """Added to a small natural number, it leaves that number in the lowest bits."""
 
 
+@cache
 def bits_of(number: float) -> int:
     return int(np.float64(number).view(np.int64))
 
@@ -46,7 +47,7 @@ class Floats:
 
     def surely(self, condition: Array) -> bool:
         """Whether it is known to hold everywhere, which saves work. Code that is being compiled never knows."""
-        return bool(np.all(condition))
+        return bool(condition.all() if isinstance(condition, np.ndarray) else np.all(condition))
 
     def as_usual(self, condition: Array) -> bool:
         """The same for what holds on all ordinary data. Compiled code may assume it, and raise a doubt if it fails."""

@@ -25,6 +25,7 @@ GRACE_SECONDS = 10.0  # for what a worker does once: importing JAX, compiling
 GRACE_BYTES = 1 << 30  # for the same
 _WINDOW = 2048  # items in hand at once, which bounds the coordinator's memory
 _BEAT = 0.25
+_MOST_IN_BATCH = 24
 
 Item = TypeVar("Item")
 
@@ -103,14 +104,27 @@ class _Order:
     packet: wire.Packet
     suspect: bool = False
     """A worker has died on it once."""
+    alone: bool = False
+    """A worker has died on its batch."""
 
 
 class _Worker(Child):
     def __init__(self, setup: Setup, turn: int, environment: dict[str, str]) -> None:
         super().__init__(partial(load, setup, turn), environment, path=[path for path in sys.path if path])
-        self.orders: collections.deque[_Order] = collections.deque()
+        self.batches: collections.deque[dict[int, _Order]] = collections.deque()
+        """The unanswered orders, by ticket. It works on the first batch."""
         self.ready = False
         self.silence = 0.0
+        self.pace = 2 * _BEAT
+        """The recent seconds for an order."""
+        self.last_answer = time.monotonic()
+
+    def answered(self, ticket: int) -> None:
+        del self.batches[0][ticket]
+        if not self.batches[0]:
+            self.batches.popleft()
+        before, self.last_answer = self.last_answer, time.monotonic()
+        self.pace += (min(self.last_answer - before, 4 * _BEAT) - self.pace) / (2 * _MOST_IN_BATCH)
 
 
 class LocalPool(Pool):
@@ -137,7 +151,7 @@ class LocalPool(Pool):
         return self._versions
 
     def submit(self, ticket: int, task: Task, item: Any) -> None:
-        self._queue.append(_Order(ticket, wire.encode((task, item))))
+        self._queue.append(_Order(ticket, wire.encode((ticket, task, item))))
 
     def finished(self) -> list[tuple[int, Any]]:
         self._grow()
@@ -153,6 +167,7 @@ class LocalPool(Pool):
 
     def _add_worker(self) -> None:
         environment = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", **os.environ}  # subjects share JAX's GPU
+        environment.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")  # idle threads spin 2**18 cycles on the subjects' core
         if self.size > 1 or self._first_slot is not None:
             environment.setdefault("OPENBLAS_NUM_THREADS", "1")
         turn = (self._first_slot or 0) + len(self._workers)
@@ -164,22 +179,35 @@ class LocalPool(Pool):
         if self.is_elastic and self._versions is None and any(spec.device != "cpu" for spec in self.setup.subjects):
             return  # the first worker tells how many fit on the cards
         while len(self._workers) < self.size:
-            in_hand = len(self._queue) + sum(len(worker.orders) for worker in self._workers)
+            in_hand = len(self._queue) + sum(len(batch) for worker in self._workers for batch in worker.batches)
             repays = not self.is_elastic or self._seconds_at_size > 8 or len(self._queue) > 200 * len(self._workers)
             if not (self._queue and in_hand > len(self._workers) and repays):
                 return
             self._add_worker()
 
     def _dispatch(self) -> None:
-        """A worker gets its next order ahead of time, unless others might fall idle for want of it."""
+        """A worker gets its next batch ahead of time, unless others might fall idle for want of it."""
         for depth in (0, 1):
             for worker in self._workers:
-                if not (self._queue and worker.ready and len(worker.orders) == depth):
+                if not (self._queue and worker.ready and len(worker.batches) == depth):
                     continue
                 if depth and (len(self._queue) < 4 * self.size or not wire.is_small(self._queue[0].packet)):
                     continue
-                worker.orders.append(self._queue.popleft())
-                worker.send(worker.orders[-1].packet)
+                batch = self._next_batch(worker)
+                worker.batches.append({order.ticket: order for order in batch})
+                worker.send(wire.encode(len(batch)) + [part for order in batch for part in order.packet])
+
+    def _next_batch(self, worker: _Worker) -> list[_Order]:
+        """Work for a beat or two, and a small share of what is left. Sending more than one never waits."""
+        size = min(_MOST_IN_BATCH, int(2 * _BEAT / worker.pace), len(self._queue) // (4 * self.size))
+        batch = [self._queue.popleft()]
+        packet = list(batch[0].packet)
+        while len(batch) < size and not (batch[0].alone or self._queue[0].alone):
+            packet += self._queue[0].packet
+            if not wire.is_small(packet):
+                break
+            batch.append(self._queue.popleft())
+        return batch
 
     def _listen(self) -> None:
         for worker in heard_from(self._workers, _BEAT):
@@ -207,14 +235,16 @@ class LocalPool(Pool):
             if self.setup.max_memory:
                 worker.mark_memory()
         elif kind != "tick":
-            self._results.append((worker.orders.popleft().ticket, content if kind == "done" else Lost(*content)))
+            ticket, result = content
+            worker.answered(ticket)
+            self._results.append((ticket, result if kind == "done" else Lost(*result)))
         elif content:
             self.on_note(content)
 
     def _watch(self, elapsed: float) -> None:
         timeout, memory = self.setup.timeout or REFERENCE_TIMEOUT, self.setup.max_memory
         self._seconds_at_size += elapsed * all(worker.ready for worker in self._workers)
-        for worker in [worker for worker in self._workers if worker.orders]:
+        for worker in [worker for worker in self._workers if worker.batches]:
             worker.silence += elapsed
             if worker.silence > timeout + GRACE_SECONDS:
                 self._bury(worker, f"the reference took longer than {timeout:g} s; --timeout raises the limit")
@@ -222,22 +252,30 @@ class LocalPool(Pool):
                 self._bury(worker, "the reference took more memory than --max-memory allows", retry=True)
 
     def _bury(self, worker: _Worker, over_limit: str = "", retry: bool = False) -> None:
-        """Replaces a worker. Its order is tried once more, since an earlier one may have done the harm."""
+        """Replaces a worker. Its order is tried once more, since an earlier one may have done the harm.
+
+        Of a batch, nobody knows which order was running, so each is tried alone.
+        """
         status = worker.replace()
         how = (signal.strsignal(-status) or f"signal {-status}") if status < 0 else f"exit status {status}"
         self._failed_starts += not worker.ready
         if self._failed_starts > 2:
             raise PoolError(f"a case worker cannot start ({how})")
-        if worker.orders and not worker.orders[0].suspect and (retry or not over_limit):
-            worker.orders[0].suspect = True
-        elif worker.orders:
+        begun = list(worker.batches[0].values()) if worker.batches else []
+        if len(begun) > 1:
+            for order in begun:
+                order.alone = True
+        elif begun and not begun[0].suspect and (retry or not over_limit):
+            begun[0].suspect = begun[0].alone = True
+        elif begun:
             if over_limit or status == -signal.SIGKILL:
                 lost = Lost("too_large", over_limit or "the reference's process was killed, most likely for memory")
             else:
                 lost = Lost("internal_error", f"the reference's process died ({how})")
-            self._results.append((worker.orders.popleft().ticket, lost))
-        self._queue.extendleft(reversed(worker.orders))
-        worker.orders.clear()
+            self._results.append((begun[0].ticket, lost))
+            worker.batches.popleft()
+        self._queue.extendleft(reversed([order for batch in worker.batches for order in batch.values()]))
+        worker.batches.clear()
         worker.ready, worker.silence = False, 0.0
 
 

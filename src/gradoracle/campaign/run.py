@@ -33,9 +33,16 @@ def open_store(folder: Path, setup: Setup, versions: dict[str, str]) -> Store:
 
 
 def arbitrate_entry(entry: Entry, worker: Worker) -> Json:
-    from gradoracle.judging.run import arbitrate_case
+    from gradoracle.judging.run import completed
 
-    return with_conditions(arbitrate_case(entry.request, worker.subjects, worker.resources).to_json())
+    return completed(_entry_in_stages(entry, worker))
+
+
+def _entry_in_stages(entry: Entry, worker: Worker) -> Generator[None, None, Json]:
+    from gradoracle.judging.run import arbitrate_in_stages
+
+    record = yield from arbitrate_in_stages(entry.request, worker.subjects, worker.resources)
+    return with_conditions(record.to_json())
 
 
 def with_conditions(record: Json) -> Json:
@@ -98,7 +105,7 @@ def arbitrate_all(
         return Record(entry.request, why.verdict, why.reason).to_json()
 
     with open_store(out, setup, pool.versions()) if out else contextlib.nullcontext() as store:
-        for entry, record in stored_map(pool, task or arbitrate_entry, entries, store, key, lost, refusal_of):
+        for entry, record in stored_map(pool, task or _entry_in_stages, entries, store, key, lost, refusal_of):
             yield located(record, entry)
 
 

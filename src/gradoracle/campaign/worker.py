@@ -1,13 +1,14 @@
 """A case worker: the process that computes references, with subjects of its own."""
 
+import collections
 import gc
 import importlib
-import itertools
+import inspect
 import socket
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -85,7 +86,11 @@ class Worker:
 
 
 Task = Callable[[Any, Worker], Any]
-"""A module-level function of an item and the worker. The item and the result must pickle."""
+"""A module-level function of an item and the worker. The item and the result must pickle.
+
+It may be a generator that pauses between its stages and returns the result. Quick items come in batches, and each stage
+then runs for the whole batch, while its code is in the processor's caches.
+"""
 
 
 def load(setup: Setup, turn: int) -> Serve:
@@ -109,15 +114,36 @@ def _serve(setup: Setup, turn: int, channel: socket.socket) -> None:
     # A case's graph is alive until its end, so it is collected then, and what was imported is never searched.
     gc.freeze()
     gc.set_threshold(50_000)
-    for number in itertools.count(1):
-        try:
-            task, item = wire.receive(channel)
-            answer = wire.encode(("done", task(item, worker)))
-        except Exception as error:  # if the pool is gone, sending this ends the worker
-            if setup.verbose:
-                sys.excepthook(type(error), error, error.__traceback__)
-            verdict = "too_large" if isinstance(error, MemoryError) else "internal_error"
-            answer = wire.encode(("failed", (verdict, f"{type(error).__name__}: {error}")))
-        wire.send(channel, answer)
-        answer.clear()
-        gc.collect(1 if number % 1000 else 2)
+    answered = 0
+    while True:
+        orders = [wire.receive(channel) for _ in range(wire.receive(channel))]
+        waiting = collections.deque((_answering(worker, *order), True) for order in orders)
+        orders.clear()
+        while waiting:
+            stages, is_new = waiting.popleft()
+            if (answer := next(stages)) is None:
+                waiting.append((stages, False))
+                tick()
+                continue
+            wire.send(channel, answer)  # if the pool is gone, this ends the worker
+            del stages, answer
+            answered += 1
+            if answered % 1000 == 0:
+                gc.collect()
+            elif is_new or not waiting:  # one that made no pause may be large
+                gc.collect(1)
+
+
+def _answering(worker: Worker, ticket: int, task: Task, item: Any) -> Iterator[wire.Packet | None]:
+    """None for each of the task's pauses, and then the message to the pool."""
+    try:
+        result = task(item, worker)
+        if inspect.isgenerator(result):
+            result = yield from result
+        answer = wire.encode(("done", (ticket, result)))
+    except Exception as error:
+        if worker.setup.verbose:
+            sys.excepthook(type(error), error, error.__traceback__)
+        verdict = "too_large" if isinstance(error, MemoryError) else "internal_error"
+        answer = wire.encode(("failed", (ticket, (verdict, f"{type(error).__name__}: {error}"))))
+    yield answer

@@ -14,11 +14,14 @@ from gradoracle.adapters.caseline import spell
 from gradoracle.adapters.slot import Slot
 from gradoracle.oracle import dtypes
 from gradoracle.oracle.deferred.lazy import Lazy
-from gradoracle.oracle.domains import WEIGHTS, Domain, Integers
+from gradoracle.oracle.domains import WEIGHTS, Integers
 from gradoracle.oracle.errors import BadData, require
 from gradoracle.oracle.tensor import Tensor
 from gradoracle.oracle.tiling import ONES, drawn
 from gradoracle.records import Weights
+
+_UNREAD = np.random.default_rng(0)
+"""Ones draw nothing, and seeding a generator takes longer than making them."""
 
 
 def generators(case: Case, seed: int) -> Callable[[str, int], np.random.Generator]:
@@ -94,10 +97,8 @@ def weights_for(
         return {k: fit(data, x.shape, x.dtype, f"{role} {k}") for (k, x), data in pairs}
     require(weights in ("ones", "random"), f'{role} is "ones", "random" or a list of lists, not {weights!r}', BadData)
     return {
-        k: drawn(_domain("ones" if k in unread else weights, x.dtype), rng(role, k), x.shape, x.dtype)
+        k: drawn(ONES, _UNREAD, x.shape, x.dtype)
+        if weights == "ones" or k in unread
+        else drawn(WEIGHTS if dtypes.is_floating(x.dtype) else Integers(1, 8), rng(role, k), x.shape, x.dtype)
         for k, x in tensors.items()
     }
-
-
-def _domain(weights: str, dtype: str) -> Domain:
-    return ONES if weights == "ones" else WEIGHTS if dtypes.is_floating(dtype) else Integers(1, 8)

@@ -171,9 +171,15 @@ def with_exemptions(
 ) -> dict[Quantity, Truth]:
     case, found = _Facts(problem, floating, exact), {}
     for quantity, truth in floating.items():
-        rows = [Exemption(row.reason, row.where(case, quantity, truth), row.results) for row in TABLE]
-        found[quantity] = _exempted(truth, [row for row in rows if np.any(row.where)])
+        masks = [(row, row.where(case, quantity, truth)) for row in TABLE]
+        rows = [Exemption(row.reason, mask, row.results) for row, mask in masks if _holds_somewhere(mask)]
+        found[quantity] = _exempted(truth, rows)
     return found
+
+
+def _holds_somewhere(mask: Mask) -> bool:
+    """`np.any` of a plain bool would take longer than the rest of a row."""
+    return mask if isinstance(mask, bool) else bool(np.count_nonzero(mask))
 
 
 def off_kinks(problem: Problem, floating: Mapping[Quantity, Truth]) -> dict[Quantity, Truth]:

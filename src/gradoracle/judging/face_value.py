@@ -63,11 +63,12 @@ class FaceValue:
         if array is not None and array.shape != tensor.shape:
             return Finding("wrong", detail=f"the shape is {list(array.shape)}, not {list(tensor.shape)}")
         finding = self._exactly(quantity, array) if quantity in self.expected.exact else self._within_budget(quantity)
-        if array is None or array.dtype.name == tensor.dtype or self.submission.partial or finding.status == "wrong":
+        theirs = tensor.dtype if array is None else dtypes.name_of(array.dtype)
+        if array is None or theirs == tensor.dtype or self.submission.partial or finding.status == "wrong":
             return finding
         if finding.status == OUTSIDE and array.dtype.kind in "iu" and self._is_rounded_whole(quantity):
             return replace(finding, status="convention", detail="integer operands give an integer result")
-        return self._in_another_dtype(finding, array.dtype.name, tensor.dtype)
+        return self._in_another_dtype(finding, theirs, tensor.dtype)
 
     def _is_rounded_whole(self, quantity: Quantity) -> bool:
         integers = not any(dtypes.is_floating(slot.dtype) for slot in self.expected.problem.slots)
@@ -106,7 +107,7 @@ class FaceValue:
         """Subjects often return the same bits, which are then compared once."""
         array, judged = self.submission.outcome.results.get(quantity), self.expected.judged
         is_small = isinstance(array, np.ndarray) and array.size <= _MOST_REMEMBERED
-        key = (quantity, array.dtype.name, array.tobytes()) if is_small and array is not None else None
+        key = (quantity, array.dtype, array.tobytes()) if is_small and array is not None else None
         if key in judged:
             finding, self.comparisons[quantity] = judged[key]
             return finding

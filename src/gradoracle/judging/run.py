@@ -2,10 +2,10 @@
 
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -29,6 +29,12 @@ from gradoracle.records import Record, Request, Resources
 from gradoracle.sampling.problem import SampledProblem, deferred
 from gradoracle.sampling.room import require_room_for_inputs
 
+MOST_HELD = 20_000
+"""Elements, in the tensors of a case that may wait between its stages, beside others."""
+
+T = TypeVar("T")
+Staged = Generator[None, None, T]
+
 
 def arbitrate_case(
     request: Request,
@@ -39,16 +45,52 @@ def arbitrate_case(
     diagnose: bool = True,
 ) -> Record:
     """Whatever goes wrong with the case is its verdict. Only a subject that cannot start raises."""
-    start = time.perf_counter()
+    return completed(arbitrate_in_stages(request, subjects, resources, case, given, diagnose))
+
+
+def arbitrate_in_stages(
+    request: Request,
+    subjects: Sequence[Subject],
+    resources: Resources,
+    case: Case | None = None,
+    given: Mapping[Any, np.ndarray] | None = None,
+    diagnose: bool = True,
+) -> Staged[Record]:
+    """`arbitrate_case`, with pauses in which other cases may use the subjects. A large case makes none."""
+
+    def stages() -> Staged[Record]:
+        problem = prepare_any_size(request, subjects, case, given)
+        if isinstance(problem, SampledProblem) or _elements(problem) > MOST_HELD:
+            return arbitrate_problem(problem, subjects, resources.device, diagnose)
+        yield
+        outcomes, expected = _run_beside_reference(problem, subjects, resources.device)
+        yield
+        return arbitrate_outcomes(problem, subjects, outcomes, expected, resources.device, diagnose)
+
+    running, seconds = stages(), 0.0
+    while True:
+        start, record = time.perf_counter(), None
+        try:
+            with memory_limit(resources.max_memory):
+                next(running)
+        except StopIteration as end:
+            record = end.value
+        except SubjectError:
+            raise
+        except Exception as error:
+            record = Record(request, *refusal(error))
+        seconds += time.perf_counter() - start
+        if record:
+            return replace(record, seconds=seconds)
+        yield
+
+
+def completed(stages: Staged[T]) -> T:
     try:
-        with memory_limit(resources.max_memory):
-            problem = prepare_any_size(request, subjects, case, given)
-            record = arbitrate_problem(problem, subjects, resources.device, diagnose)
-    except SubjectError:
-        raise
-    except Exception as error:
-        record = Record(request, *refusal(error))
-    return replace(record, seconds=time.perf_counter() - start)
+        while True:
+            next(stages)
+    except StopIteration as end:
+        return end.value
 
 
 def prepare_any_size(
@@ -76,6 +118,10 @@ def _within_memory(problem: Problem) -> Problem:
     return problem
 
 
+def _elements(problem: Problem) -> int:
+    return sum(x.size for x in (*problem.inputs, *problem.quantities.values()))
+
+
 def refusal(error: Exception) -> tuple[str, str]:
     """The verdict and the reason for a case that raised."""
     if isinstance(error, CaseError):
@@ -95,6 +141,13 @@ def arbitrate_problem(
 ) -> Record:
     if isinstance(problem, SampledProblem):
         return arbitrate_sample(problem, subjects, device, diagnose)
+    outcomes, expected = _run_beside_reference(problem, subjects, device)
+    return arbitrate_outcomes(problem, subjects, outcomes, expected, device, diagnose)
+
+
+def _run_beside_reference(
+    problem: Problem, subjects: Sequence[Subject], device: str
+) -> tuple[list[Outcome], Expected | None]:
     job = problem.job()
     for subject in subjects:
         subject.submit(job)
@@ -102,7 +155,7 @@ def arbitrate_problem(
         expected = None if is_worth_fusing(problem) else expected_of(problem, device)
     finally:
         outcomes = [subject.collect() for subject in subjects]
-    return arbitrate_outcomes(problem, subjects, outcomes, expected, device, diagnose)
+    return outcomes, expected
 
 
 def arbitrate_outcomes(
