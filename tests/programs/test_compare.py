@@ -154,3 +154,19 @@ def test_an_epsilon_is_found_although_the_output_hides_it(judge, write):
     second = write("paddle", text.replace("EPSILON", "1e-6").replace("RANDN", "paddle.randn"))
     found = judge(first, second, only="steps")["difference"]
     assert (found["a"]["where"], found["what"]) == ("0", "epsilon is 1e-05 against 1e-06")
+
+
+@pytest.mark.parametrize(
+    ("ending", "gelu", "what"),
+    [
+        ("(100 + h).mean()", "F.gelu(h, approximate='tanh')", "gelu_tanh"),
+        ("x + 1e-4 * h", "h * (1 + (0.79788456 * (h + 0.044715 * h**3)).tanh()) / 2", "the first computes gelu"),
+        ("(100 + h).mean()", "h * (1 + torch.erf(h * 0.7071068)) / 2", None),
+    ],
+)
+def test_a_slip_is_found_although_later_steps_dilute_it(judge, write, ending, gelu, what):
+    text = f"def program(x):\n    h = x * 2\n    h = GELU\n    return {ending}\nget_inputs = lambda: [torch.randn(99)]\n"
+    paths = write("torch", text.replace("GELU", "F.gelu(h)")), write("torch", text.replace("GELU", gelu), "port")
+    record = judge(*paths, only="whole", order=0)
+    assert record["same_program"] == (what is None), record["reason"]
+    assert what is None or (what in record["difference"]["what"] and record["difference"]["b"]["source"] == "port.py:6")

@@ -6,7 +6,8 @@ rounding of a constant never grows into a difference.
 """
 
 import collections
-from collections.abc import Mapping
+import itertools
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -20,6 +21,9 @@ from gradoracle.programs.graph import ProgramGraph
 
 EXACT = 1e-11
 """Two spellings of one formula agree this well in float64."""
+_LEAST_SLIP, _MOST_SLIP = 1e-5, 0.1
+"""Distances. Cancellation may make a constant's rounding as large as the first."""
+_MOST_AXES = 5
 CONSTANT_ROUNDINGS = 256
 """A table that each framework computes for itself, such as one of sines, may be off by this many."""
 
@@ -83,14 +87,22 @@ class Side:
 
 
 class Matching:
-    def __init__(self, first: Trace, second: Trace, carried: Mapping[int, np.ndarray]) -> None:
-        """`carried` holds the first program's numbers, by the second's sources. Call it within `estimating()`."""
+    def __init__(
+        self, first: Trace, second: Trace, carried: Mapping[int, np.ndarray], loose: Collection[Value] = ()
+    ) -> None:
+        """`carried` holds the first program's numbers, by the second's sources. Call it within `estimating()`.
+
+        A `loose` tensor of the second program takes the numbers of a loose one of the first that is only near it.
+        """
         self.a, self.b = Side(first), Side(second)
         names = [value.dtype for trace in (first, second) for step in trace.all_steps() for value in step.inputs]
         is_double = dtypes.coarsest(names) == "float64"
         self.tolerance = EXACT if is_double else 4 * dtypes.unit_roundoff("float32")
         self.rounded: list[tuple[Value, Value]] = []
         """The pairs that are equal but for rounding."""
+        self.bridged: list[tuple[Value, Value]] = []
+        """The loose pairs."""
+        self._loose = loose
         self._by_size: dict[int, list[Value]] = collections.defaultdict(list)
         draws = first.draws, second.draws
         self.shares_draws = [x.shape for x in draws[0]] == [x.shape for x in draws[1]]
@@ -127,12 +139,27 @@ class Matching:
         for other in near:
             self.a.matches[other].append(value)
             self.b.matches[value].append(other)
+        if not near and value in self._loose:
+            return self._bridge(value, [x for x in rivals if x in self._loose])
         if not near or min(near.values()) <= EXACT / 100:
             return array
         nearest = min(near, key=near.__getitem__)
         self.rounded += [(nearest, value)] * (near[nearest] > EXACT)
         side.numbers[value] = Numbers(self.a.numbers[nearest].arranged_as(own))
         return side.numbers[value].array
+
+    def _bridge(self, value: Value, rivals: Collection[Value]) -> np.ndarray:
+        """Sorting would swap elements that differ by less than the slip, so the orders of the axes are tried."""
+        own = self.b.numbers[value]
+        for rival in rivals:
+            theirs = self.a.numbers[rival].array.squeeze()
+            if _LEAST_SLIP < self.a.numbers[rival].distance(own) <= _MOST_SLIP and theirs.ndim <= _MOST_AXES:
+                for axes in itertools.permutations(range(theirs.ndim)):
+                    if (moved := Numbers(theirs.transpose(axes))).distance(own, in_order=True) <= _MOST_SLIP:
+                        self.bridged.append((rival, value))
+                        self.b.numbers[value] = Numbers(moved.array.reshape(own.array.shape))
+                        return self.b.numbers[value].array
+        return own.array
 
     def _common_constants(self) -> dict[Value, np.ndarray]:
         theirs = [Numbers(x.data.values()) for x in self.a.constants() if x.dtype in dtypes.FLOATS]

@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +19,7 @@ from gradoracle.oracle.evaluate import evaluate
 from gradoracle.oracle.operator import Output
 from gradoracle.oracle.tensor import constant, estimate
 from gradoracle.oracle.tiers.plain import Plain
-from gradoracle.programs.graph import name_of, needed_for
+from gradoracle.programs.graph import name_of, needed_for, reads_of
 from gradoracle.programs.matching import Matching, Numbers, Side
 
 NEAR = 1e-3
@@ -43,6 +43,7 @@ def difference_of(first: Trace, second: Trace, links: Sequence[Link], order: int
         found = _below_rounding(matching)
         if mismatch := _outputs_differ(matching):
             found = found or _parting(matching, mismatch)
+        found = found or _diluted(matching, given)
         found = found or (_cut_gradient(matching, links) if order else None)
     require(not found or matching.shares_draws, "the programs draw random numbers in different ways", NotCovered)
     is_free = found and (matching.a.graph.has_free_form or matching.b.graph.has_free_form)
@@ -147,6 +148,36 @@ def _below_rounding(matching: Matching) -> Difference | None:
         if _likeness(matching, a, b) == 3 and (what := _arguments_differ(matching, a, b, numbers_only=True)):
             return Difference(a, b, what)
     return None
+
+
+def _diluted(matching: Matching, given: Mapping[int, np.ndarray]) -> Difference | None:
+    """A mean or a small factor can shrink a slip to less than a rounding, as a fresh model's loss does.
+
+    It shows if two tensors that were equal but for rounding become exactly so, once the second program takes the first's
+    numbers for an earlier tensor in which they plainly differ.
+    """
+    ends = zip(matching.a.trace.outputs, matching.b.trace.outputs, strict=True)
+    inexact = [*matching.rounded, *((a, b) for a, b in ends if a not in matching.b.matches[b])]
+    if not inexact:
+        return None
+    sides = matching.a, matching.b
+    loose = {value for side in sides for value in side.numbers if not side.matches[value]}
+    again = Matching(matching.a.trace, matching.b.trace, given, loose)
+    mended = [(a, b) for a, b in inexact if a in again.b.matches[b] and (a, b) not in again.rounded]
+    for pair in again.bridged:
+        later = [_dependents(side, value) for side, value in zip(sides, pair, strict=True)]
+        if any(a in later[0] and b in later[1] for a, b in mended):
+            for side, values in zip(sides, later, strict=True):
+                side.matches.update({value: [] for value in values})
+            return _parting(matching, "later steps shrink the difference to less than a rounding")
+    return None
+
+
+def _dependents(side: Side, value: Value) -> set[Value]:
+    found = {value}
+    for step in _flat_steps(side):
+        found.update(() if found.isdisjoint(reads_of(step)) else filter(None, step.outputs))
+    return found
 
 
 def _nearly_equal(matching: Matching) -> Iterator[tuple[Step, Step]]:
