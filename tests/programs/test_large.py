@@ -5,12 +5,16 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from gradoracle.adapters.caseline import parse
+from gradoracle.adapters.subjects.in_process import FunctionSubject, InProcessSubject
 from gradoracle.adapters.subjects.job import Failure
 from gradoracle.adapters.tracing import spool
 from gradoracle.adapters.tracing.spool import Spool
+from gradoracle.adapters.tracing.trace import Call, Value
 from gradoracle.oracle.errors import TooLarge
+from gradoracle.oracle.quantity import Quantity
 from gradoracle.programs import check, running, staged_whole, steps, whole
-from gradoracle.records import Check, Finding, Record, Request
+from gradoracle.records import Request, Resources
 from gradoracle.sampling.problem import SampledProblem
 
 NET = """
@@ -122,12 +126,52 @@ def test_a_common_factor_is_found_within_wide_budgets(judge, write, staged, forw
     assert record["blame"] == blame and record["checks"][0]["subjects"]["new"]["budget_used"] < 1
 
 
-def test_only_a_small_excess_in_a_gradient_needs_another_cotangent():
-    def record(used, order):
-        finding = Finding("inaccurate", 9.0, blamed=True, budget_used=used)
-        return Record(Request("case"), "fault", "", ["torch"], [Check("x", order, 0, "float32", {"torch": finding})])
+@pytest.mark.parametrize(
+    ("api", "always", "with_real", "verdict"),
+    [
+        ("add", 0.02, 0, "fault"),
+        ("add", 1e-3, 0, "fault"),
+        ("add", 0, 0.02, "fault"),
+        ("add", 0, 1e-3, "undecided"),
+        ("sin", 0, 1e-5, "fault"),
+    ],
+)
+def test_another_cotangent_excuses_only_what_a_long_sum_could_lose(api, always, with_real, verdict):
+    """A gradient is too large by a share: always, or with the real cotangent alone. That of `add` is a long sum."""
+    pytest.importorskip("torch")
+    honest = InProcessSubject("torch", "torch")
+    x, y = np.random.default_rng(0).random((2, 200_000), np.float32)
+    inputs = [x, y[:1]] if api == "add" else [x]
+    line = f"torch.{api}(" + ", ".join(f'Tensor([{own.size}],"float32")' for own in inputs) + ")"
+    output = Value(Spool().keep(getattr(np, api)(*inputs)), True)
+    output.cotangent = Spool().keep(y)
 
-    assert [steps._is_slight(record(*own)) for own in ((1.5, 1), (5.0, 1), (1.5, 0))] == [True, False, False]
+    def planted(job):
+        honest.submit(job)
+        outcome, last = honest.collect(), Quantity("grad", len(inputs) - 1)
+        if last in outcome.results:
+            outcome.results[last] *= np.float32(1 + always + with_real * np.array_equal(job.cotangents[0], y))
+        return outcome
+
+    step = Call([Value(Spool().keep(x), True) for x in inputs], [output], case=parse(line))
+    judge = steps.StepJudge(Request("", 1), Resources(), "torch", None)
+    record = judge.judge(step, [FunctionSubject("planted", planted)]).record
+    assert record.verdict == verdict, record.reason
+
+
+def test_a_long_sum_is_not_blamed_for_a_cotangent_in_runs_that_cancel(judge, write):
+    """As before a batch norm and a mean. Torch adds up this bias's gradient in order."""
+    text = """
+        class Model(nn.ConvTranspose3d):
+            def forward(self, x):
+                runs = torch.randn(16, 1, 1, 1, 1)
+                return (super().forward(x) * (runs - runs.mean() + 1e-4 * x.detach())).sum()
+
+        get_init_inputs = lambda: [1, 1, 1]
+        get_inputs = lambda: [torch.randn(16, 1, 8, 50, 50)]
+        """
+    record = judge(write("torch", text), only="steps")
+    assert (record["blame"], record["trace"][0]["verdict"]) == ([], "undecided"), record["reason"]
 
 
 def test_a_blunt_sample_is_followed_by_stages(judge, write, monkeypatch):

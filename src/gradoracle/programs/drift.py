@@ -10,6 +10,7 @@ from gradoracle.oracle import graph
 from gradoracle.oracle.budget.estimates import MARGIN
 from gradoracle.oracle.budget.precision import Precision
 
+_SUMS = graph.Sum, graph.MatMul, graph.Cumsum, graph.ScatterAdd
 _FEW_NUMBERS = 8
 _LEAST_SCATTER = 0.04
 """Sums of n varied terms differ in their errors by at least this many times √n unit roundoffs. A tenth is usual."""
@@ -37,9 +38,9 @@ class Drift:
         outputs: Iterable[np.ndarray],
     ) -> "Drift":
         """With one more step. A few numbers, such as a norm, may err by any amount and scale the rest."""
-        sums = [x for x in nodes if isinstance(x, graph.Sum | graph.MatMul | graph.Cumsum | graph.ScatterAdd)]
+        sums = [x for x in nodes if isinstance(x, _SUMS)]
         is_narrow = any(node.size < _FEW_NUMBERS for node in (*sums, *nodes[-1:]) if not node.only_moves)
-        terms = max((x.inputs[0].shape[2 if isinstance(x, graph.MatMul) else x.axis] for x in sums), default=1)
+        terms = max(map(_length, sums), default=1)
         in_line = 0.0
         if is_narrow or any(isinstance(node, graph.Custom) for node in nodes):
             in_line = math.inf
@@ -55,6 +56,20 @@ class Drift:
         roundoff = self.precision.contract(self.precision.dtype).accumulator
         terms = max(scatter / (_LEAST_SCATTER * roundoff), math.sqrt(_LEAST_IN_LINE)) ** 2
         return self.in_line + min(self.scattered, _of_sums(terms, self.precision))
+
+
+def most_terms(result: graph.Node) -> int:
+    """Of one sum on the way to it, if a kernel makes one sum out of sums of sums."""
+    terms: dict[graph.Node, int] = {}
+    for node in graph.walk([result]):
+        terms[node] = _length(node) * max((terms.get(x, 1) for x in node.inputs), default=1)
+    return terms[result]
+
+
+def _length(node: graph.Node) -> int:
+    if not isinstance(node, _SUMS):
+        return 1
+    return node.inputs[0].shape[2 if isinstance(node, graph.MatMul) else node.axis]
 
 
 def _of_sums(terms: float, precision: Precision) -> float:

@@ -1,5 +1,6 @@
 """Judges each step by itself, on the tensors and cotangents that it really had. Errors do not add up that way."""
 
+import collections
 import contextlib
 import math
 import re
@@ -19,12 +20,14 @@ from gradoracle.judging import fused
 from gradoracle.judging.run import arbitrate_problem, prepare_any_size, refusal
 from gradoracle.judging.submission import Submission
 from gradoracle.oracle import certify, dtypes, graph
+from gradoracle.oracle.budget.estimates import MARGIN
 from gradoracle.oracle.comparison.subgradients import shares_in
-from gradoracle.oracle.errors import TooLarge
+from gradoracle.oracle.errors import CaseError, TooLarge
 from gradoracle.oracle.quantity import Quantity
 from gradoracle.oracle.resources.limits import memory_limit, reference_limit
 from gradoracle.oracle.scans import is_scan, scanning
 from gradoracle.problem import Problem
+from gradoracle.programs.drift import most_terms
 from gradoracle.programs.excuses import excused
 from gradoracle.programs.graph import needed_for
 from gradoracle.programs.problems import Definition
@@ -43,7 +46,7 @@ LEAST_COMPILED = 3e7
 MOST_STREAMED_WORK = 1e9
 SLIGHT_EXCESS = 4
 """In budgets."""
-_SLIGHT = "its rounding is a little beyond the budget with the real cotangent, and within it with a random one"
+_SLIGHT = "it is beyond the budget with the real cotangent, as long sums can be, and not with a random one"
 _RECURRENT = re.compile(r"lstm|gru|rnn", re.IGNORECASE)
 
 
@@ -75,7 +78,7 @@ class StepJudge:
         if cotangents and _wants_other_cotangents(judged.record):
             again = self._case(step, subjects, request, {})
             return judged if again.record.verdict == "undecided" else again
-        if cotangents and _is_slight(judged.record):
+        if cotangents and _is_slight(judged.record, step):
             confirmed = self._case(step, subjects, request, {}).record.blame
             record = excused(judged.record, lambda check, name, finding: None if name in confirmed else _SLIGHT)
             return replace(judged, record=record)
@@ -208,13 +211,30 @@ def _wants_other_cotangents(record: Record) -> bool:
     return is_open or (record.verdict == "invalid" and "cotangent" in record.reason)
 
 
-def _is_slight(record: Record) -> bool:
-    """Real cotangents can be tiny beside their neighbours, and of one sign. A long sum then loses more than usual."""
+def _is_slight(record: Record, step: Call) -> bool:
+    """Real cotangents come in long runs of nearly one value, as after a mean, or tiny beside their neighbours.
+
+    The errors of a sum of n terms then add up in line: up to √n times as much as by chance, even where the runs cancel.
+    """
     faults = [(check, finding) for check in record.checks for finding in check.subjects.values() if finding.blamed]
-    return bool(faults) and all(
-        check.order and finding.status == "inaccurate" and (finding.budget_used or 0) <= SLIGHT_EXCESS
+    if not (faults and all(check.order and finding.budget_used for check, finding in faults)):
+        return False
+    terms = _terms_in(step, record.request)
+    return all(
+        (finding.status == "inaccurate" and used <= SLIGHT_EXCESS) or used <= math.sqrt(terms[check.name]) / MARGIN
         for check, finding in faults
+        if (used := finding.budget_used)
     )
+
+
+def _terms_in(step: Call, request: Request) -> Mapping[str, int]:
+    """For each quantity, the most terms that a kernel could add up in a row."""
+    found = collections.defaultdict[str, int](int)
+    with contextlib.suppress(CaseError):
+        problem = deferred(request, step.case, {k: value.data.values() for k, value in enumerate(step.inputs)})
+        for quantity, tensor in problem.whole.items():
+            found[problem.name(quantity)] = min(most_terms(tensor.re), largest_in(step))
+    return found
 
 
 def _in_dtype_of(value: Value, gradient: np.ndarray) -> np.ndarray:
