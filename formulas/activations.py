@@ -9,7 +9,7 @@ from sympy import Abs, Eq, Expr, Max, Min, Piecewise, Rational, exp, log, oo, pi
 
 from gradoracle.formulas import arithmetic, elementary
 from gradoracle.formulas.catalogue import converted, operator, pointwise
-from gradoracle.formulas.shared.algorithms import SAVED_RESULT
+from gradoracle.formulas.shared.algorithms import SAVED_RESULT, TWO_HALVES
 from gradoracle.oracle.backward import with_backward
 from gradoracle.oracle.domains import WIDE, Reals
 from gradoracle.oracle.errors import require
@@ -21,6 +21,7 @@ from gradoracle.oracle.tensor import Operand, Tensor, apply, values
 from gradoracle.oracle.tensor_ops import where
 
 _MODERATE = Reals(usual=(-3.7, 4.1))
+_GELU_IN_HALVES = Formula(lambda x: x / 2 + x * sympy.erf(x / sqrt(2)) / 2)
 
 
 def _gated(gate: Definition) -> dict[int | str, Definition]:
@@ -96,6 +97,7 @@ gelu = pointwise(
     _MODERATE,
     # Sympy would turn erfc(-x) back into 2 - erfc(x).
     stable=_gated(lambda x: sympy.erfc(-x / sqrt(2), evaluate=False) / 2),
+    algorithms={TWO_HALVES: lambda _, x: apply(_GELU_IN_HALVES, x)},
 )
 gelu_tanh = pointwise(
     "gelu_tanh",

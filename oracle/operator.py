@@ -105,6 +105,8 @@ class Algorithm:
     description: str
     widens: bool = False
     """Kernels run it in float32 at least: in 16 bits it would keep no digit."""
+    is_mild: bool = False
+    """It costs no more than the definition, and its budget is about as tight. A large program is held to it at once."""
 
 
 Choice = Convention | Algorithm

@@ -7,6 +7,7 @@ QUOTIENT = Algorithm("quotient", "the slope in a factor is the result divided by
 SAVED_MEAN = Algorithm("saved_mean", "the gradient uses the rounded mean, and is not centred again")
 RECURRENCE = Algorithm("recurrence", "digamma steps up by ten, to where its asymptotic series holds")
 DENSITY_SERIES = Algorithm("density_series", "a series is multiplied by the density, the exponential of a large sum")
+TWO_HALVES = Algorithm("two_halves", "GELU is x/2 plus x/2 times erf, which cancel in the left tail", is_mild=True)
 LOG_SCAN = Algorithm("log_scan", "a running logarithm is rounded at each step, forward and backward")
 FORWARD_BACKWARD = Algorithm("forward_backward", "the gradient is exp(α + β - total), from two recursions")
 SUM_LESS_OWN = Algorithm("sum_less_own", "all the classes are summed, and the label's own term is taken off again")
@@ -25,6 +26,7 @@ UNDONE_REFLECTIONS = Algorithm("undone_reflections", "the backward pass undoes t
 ALL = (
     *(SAVED_RESULT, QUOTIENT, SAVED_MEAN, RECURRENCE, DENSITY_SERIES, LOG_SCAN, FORWARD_BACKWARD, SUM_LESS_OWN),
     *(
+        TWO_HALVES,
         FLASH,
         BUTTERFLIES,
         *WINOGRAD.values(),

@@ -165,7 +165,9 @@ def test_an_epsilon_is_found_although_the_output_hides_it(judge, write):
     ],
 )
 def test_a_slip_is_found_although_later_steps_dilute_it(judge, write, ending, gelu, what):
-    text = f"def program(x):\n    h = x * 2\n    h = GELU\n    return {ending}\nget_inputs = lambda: [torch.randn(99)]\n"
+    text = (
+        f"def program(x):\n    h = x * 2\n    h = GELU\n    return {ending}\nget_inputs = lambda: [torch.randn(99)]\n"
+    )
     paths = write("torch", text.replace("GELU", "F.gelu(h)")), write("torch", text.replace("GELU", gelu), "port")
     record = judge(*paths, only="whole", order=0)
     assert record["same_program"] == (what is None), record["reason"]

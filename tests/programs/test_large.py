@@ -249,3 +249,11 @@ def test_mapped_tensors_reach_the_subject_of_a_sampled_step(judge, write, monkey
     text = "program = lambda x: x.T.sin()\nget_inputs = lambda: [torch.randn(600, 500)]\n"
     record = judge(write("torch", text), only="steps")
     assert (record["verdict"], record["steps"]["sampled"]) == ("pass", 2)
+
+
+@pytest.mark.parametrize(("form", "blame"), [("none", []), ("tanh", ["new"])])
+def test_the_left_tail_of_torchs_gelu_is_not_blamed(judge, write, staged, form, blame):
+    """With AVX-512, oneDNN's erf is a little beyond the definition's budget near -3."""
+    base = write("torch", "program = F.gelu\nget_inputs = lambda: [torch.linspace(-4, 4, 60_000)]\n")
+    record = judge(base, candidate=write("torch", f"program = lambda x: F.gelu(x, approximate={form!r})\n", "new"))
+    assert record["blame"] == blame and set(statuses(record, "torch").values()) == {"correct"}

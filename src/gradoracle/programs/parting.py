@@ -153,8 +153,8 @@ def _below_rounding(matching: Matching) -> Difference | None:
 def _diluted(matching: Matching, given: Mapping[int, np.ndarray]) -> Difference | None:
     """A mean or a small factor can shrink a slip to less than a rounding, as a fresh model's loss does.
 
-    It shows if two tensors that were equal but for rounding become exactly so, once the second program takes the first's
-    numbers for an earlier tensor in which they plainly differ.
+    It shows if two tensors that were equal but for rounding become exactly so, once the second program takes the
+    first's numbers for an earlier tensor in which they plainly differ.
     """
     ends = zip(matching.a.trace.outputs, matching.b.trace.outputs, strict=True)
     inexact = [*matching.rounded, *((a, b) for a, b in ends if a not in matching.b.matches[b])]

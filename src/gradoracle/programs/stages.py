@@ -15,6 +15,7 @@ import numpy as np
 
 from gradoracle.adapters.tracing.spool import Spool, Stored
 from gradoracle.adapters.tracing.trace import PullBack, Step, Value
+from gradoracle.formulas.shared.algorithms import ALL
 from gradoracle.oracle import certify, dtypes, graph
 from gradoracle.oracle.budget.elementwise import budgets_of
 from gradoracle.oracle.budget.estimates import MARGIN
@@ -42,6 +43,7 @@ _HELD_SHARE = 8
 """One part in so many of the memory holds tensors between steps. The others wait in files."""
 _ANY_SHARE = 0.5
 """The error of a weight at a kink or tie, which may be anything from 0 to 1."""
+_MILD = [algorithm for algorithm in ALL if algorithm.is_mild]
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ class Estimate:
         shared = graph.mapped(MULTIPLY, graph.leaf(scale), inexact(graph.leaf(0.0), SHARED, self.dtype))
         return Tensor(self.dtype, graph.mapped(ADD, own, shared)), leaf
 
+    @np.errstate(invalid="ignore")
     def holds(self, array: np.ndarray) -> bool:
         """Whether those numbers are within its budget."""
         value, room = self.value.values(), 0.0 if self.scale is None else MARGIN * self.scale.values()
@@ -102,7 +105,7 @@ class Stages:
         self.flowing = {value for value in definition.sources.values() if value.tracked}
         """The values through which a gradient reaches the sources."""
         self.reading = Reading(frozenset())
-        """The conventions and algorithms that any step asked about."""
+        """The conventions and algorithms that any step asked about, but for the mild ones, which are followed."""
         self.has_free_form = False
         self.decides = False
         """Some mask or index comes from computed numbers, so that rounding may change it."""
@@ -118,10 +121,10 @@ class Stages:
         """The results. Within `most_work`, all that the backward pass needs is kept."""
         uses = Counter([*self.definition.results, *(value for step in self._steps for value in self._reads(step))])
         for step in self._steps:
-            with certify.estimating(), reading_as(None) as reading:
+            with certify.estimating(), reading_as(_MILD) as reading:
                 self._advance(step, [value for value in step.outputs if value and uses[value]])
             self.reading.conventions += reading.conventions
-            self.reading.algorithms += reading.algorithms
+            self.reading.algorithms += [x for x in reading.algorithms if not x.is_mild]
             uses.subtract(self._reads(step))
             if self.work > most_work:
                 self._known = {value: known for value, known in self._known.items() if uses[value]}
@@ -142,7 +145,7 @@ class Stages:
         for step in reversed(self._steps):
             seeds = {value: cotangents.pop(value) for value in step.outputs if value in cotangents}
             if seeds := {value: seed for value, seed in seeds.items() if value in self.flowing}:
-                with certify.estimating():
+                with certify.estimating(), reading_as(_MILD):
                     for value, gradient in self._pulled_back(step, seeds, as_traced and step in self._branching):
                         self._add(cotangents, value, gradient)
             uses.subtract(self._reads(step))
