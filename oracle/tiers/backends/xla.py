@@ -22,11 +22,16 @@ from gradoracle.oracle.tiers.backends.kernel import Kernel
 from gradoracle.oracle.tiers.backends.loops import Layout, Loop, Recording, layout_of, record
 from gradoracle.oracle.tiers.interface import Array, Ball, Shape
 
-OPTIONS = {"xla_disable_hlo_passes": "algsimp,cpu-parallel-task-assigner", "xla_cpu_experimental_ynn_fusion_type": ""}
+OPTIONS = {
+    "xla_disable_hlo_passes": "algsimp,cpu-parallel-task-assigner",
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_cpu_prefer_vector_width": 512,
+}
 """The algebraic simplifier rewrites (x + c) - c to x and x / c to x * (1 / c), and would remove our reductions.
 
 The cores take whole blocks, so XLA need not share out each loop.
 In jaxlib 0.10.2 the YNN library, which would take over sums, crashes now and then, and drops terms of some.
+By default XLA uses only half of an AVX-512 register, and our loops wait for arithmetic.
 """
 _RENAMED: dict[str, Callable[..., Array]] = {
     "bits": lambda x: lax.bitcast_convert_type(x, np.int64),
