@@ -8,12 +8,15 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import sympy
+from flint import arb
 
 from gradoracle.oracle import graph
 from gradoracle.oracle.certify import certify, plain_values, sign_known
 from gradoracle.oracle.graph import Node
 from gradoracle.oracle.scalar.formula import ADD, MULTIPLY, Formula
+from gradoracle.oracle.tiers.arb import Arb
 
+_MANY = 2**12
 _slopes: WeakKeyDictionary[Node, Node | None] = WeakKeyDictionary()
 
 
@@ -52,6 +55,8 @@ def _on_kink(node: graph.Map, kink: sympy.Rel) -> np.ndarray:
     simple = all(side.is_Symbol or side.is_Integer for side in kink.args)
     if simple and all(source.only_moves for source in node.inputs):
         difference = plain_values([gap])[0]  # a float64 difference is zero only if it is exactly so
+    elif _stays_off_zero(gap):
+        return np.zeros(node.shape, bool)
     else:
         difference = certify([gap], sign_known)[0][0].value
     if not np.isnan(difference).any():
@@ -59,6 +64,21 @@ def _on_kink(node: graph.Map, kink: sympy.Rel) -> np.ndarray:
     # Equal infinities tie too.
     (equal,) = plain_values([graph.mapped(_equality(node.formula, kink), *node.inputs)])
     return np.where(np.isnan(difference), equal == 1, difference == 0)
+
+
+def _stays_off_zero(gap: Node) -> bool:
+    """Whether one ball around each input's range shows it, as for a threshold that no element comes near."""
+    data = [source.data if isinstance(source, graph.Leaf) else None for source in gap.inputs]
+    arrays = [x for x in data if isinstance(x, np.ndarray)]
+    if gap.size < _MANY or len(arrays) < len(data):
+        return False
+    with np.errstate(all="ignore"):
+        hulls = [arb(x.min().item()).union(arb(x.max().item())) for x in arrays]
+    if not all(hull.is_finite() for hull in hulls):
+        return False
+    assert isinstance(gap, graph.Map)
+    (found,) = Arb().run(gap.formula.program((), False), [np.array(hull, object) for hull in hulls], ())
+    return bool(found.item() > 0 or found.item() < 0)
 
 
 def _mixture(node: graph.Map, varied: list[int]) -> Node | None:

@@ -181,7 +181,8 @@ def _loops(program: Program) -> list[Loop]:
             continue
         earliest, current = max(home.get(arg, 0) for arg in args), len(members) - 1
         kind = _KINDS.get(op)
-        if position > last_result and not kind:  # a doubt is raised in the loop that gives cause for it
+        # A doubt is raised in the loop that gives cause for it, and a result is finished where it was made.
+        if (position > last_result or position in program.outputs) and not kind:
             current = earliest
         elif (
             len(members[current]) >= LONGEST_LOOP
