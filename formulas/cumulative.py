@@ -9,19 +9,21 @@ from gradoracle.formulas.catalogue import operator
 from gradoracle.formulas.elementary import exp, log
 from gradoracle.formulas.reductions import converted, factors
 from gradoracle.formulas.shared.algorithms import LOG_SCAN
-from gradoracle.formulas.shared.factors import multiplied
+from gradoracle.formulas.shared.factors import multiplied, of_mostly_signs
 from gradoracle.formulas.special import logaddexp
 from gradoracle.oracle import dtypes, tensor_ops
 from gradoracle.oracle.backward import with_backward
 from gradoracle.oracle.batching import by_rows
-from gradoracle.oracle.deferred.lazy import Lazy
+from gradoracle.oracle.deferred import periods
+from gradoracle.oracle.deferred.lazy import Generated, Lazy, at, at_positions
 from gradoracle.oracle.deferred.periods import ranges
 from gradoracle.oracle.domains import REAL, ranked
 from gradoracle.oracle.errors import NotCovered, require
-from gradoracle.oracle.operator import Output, follows
-from gradoracle.oracle.ordering import MOST_RIVALS, Pairs, Ranking
+from gradoracle.oracle.long_rows import LongRows, long_rows
+from gradoracle.oracle.operator import Output, SampleTest, follows
+from gradoracle.oracle.ordering import MOST_RIVALS, Pairs, Ranking, with_slope
 from gradoracle.oracle.resources.limits import require_room
-from gradoracle.oracle.tensor import Operand, Tensor, constant, estimate, values
+from gradoracle.oracle.tensor import Operand, Tensor, constant, estimate, values, values_at
 from gradoracle.oracle.tensor_ops import concat, padded, total, where
 
 _WIDEST_RISE = 30.0
@@ -54,10 +56,12 @@ def _running_product(row: Tensor) -> Tensor:
     return row
 
 
-@operator(x=factors)
+@operator(x=lambda x, axis: factors(x, axis, running=True))
 @by_rows
 def cumprod(x: Tensor, axis: int | None = None, dtype: str | None = None) -> Tensor:
     row, back = last_axis(converted(x, dtype), axis)
+    if long := of_mostly_signs(row, _running_product):
+        return back(long)
     return back(multiplied(row, _running_product, lambda terms: tensor_ops.cumsum(terms[..., ::-1], -1)[..., ::-1]))
 
 
@@ -113,7 +117,7 @@ def _log_of_running_sum(row: Tensor) -> Tensor:
     return log(sums) + shift
 
 
-@operator(x=lambda x, kind, axis: factors(x, axis) if kind == "cumprod" else REAL)
+@operator(x=lambda x, kind, axis: factors(x, axis, running=True) if kind == "cumprod" else REAL)
 def directed_scan(x: Tensor, kind: str, axis: int | None, exclusive: bool, reverse: bool) -> Tensor:
     """A scan that may start at the far end, and may leave each element out of its own result."""
     scan, empty = {"cumsum": (cumsum, 0), "cumprod": (cumprod, 1), "logcumsumexp": (logcumsumexp, -np.inf)}[kind]
@@ -126,6 +130,8 @@ def directed_scan(x: Tensor, kind: str, axis: int | None, exclusive: bool, rever
 def _running_extreme(x: Tensor, axis: int | None, dtype: str, largest: bool) -> tuple[Tensor, Output]:
     require(dtype in ("int32", "int64"), f"indices are int32 or int64, not {dtype}")
     row, back = last_axis(x, axis)
+    if row.re.only_moves and (long := long_rows(row)):
+        return _running_extreme_of_repeats(long, back, dtype, largest)
     ranking = Ranking(row)
     running = (np.maximum if largest else np.minimum).accumulate(ranking.values, axis=-1)
     records = np.flatnonzero((ranking.values == running) | (ranking.values != ranking.values))
@@ -154,6 +160,35 @@ def _running_extreme(x: Tensor, axis: int | None, dtype: str, largest: bool) -> 
     # Too many to list, so the results that follow one record make the same choice.
     at_records = ranking.choose(records, lambda: rivals(np.arange(len(records))), some=True)
     return back(at_records.take(latest.reshape(row.shape))), indices
+
+
+def _running_extreme_of_repeats(
+    long: LongRows, back: Callable[[Tensor], Tensor], dtype: str, largest: bool
+) -> tuple[Tensor, Output]:
+    """Nearly every result ties with all the repeats of its winner, so no gradient is judged."""
+    row, stretches, long = long.x, long.factor, long.with_first_periods_apart()
+    running = (np.maximum if largest else np.minimum).accumulate(long.table, axis=-1)
+    data, best, layout = long.expanded(long.table), long.expanded(running), periods.irregular(row.shape)
+    # A winner within the same stretch comes again in each period. One before it has had its last repeat.
+    is_record = (long.table == running) | (long.table != long.table)
+    near, far = (np.maximum.accumulate(places * is_record, axis=-1) for places in (long.first, long.last))
+    within = near >= stretches.edges[stretches.stretch(long.first)]
+    moves, offsets = long.expanded(within), long.expanded(np.where(within, near - long.first, far))
+    winners = Generated(lambda *index: at(moves, index) * index[-1] + at(offsets, index), layout)
+    strides = np.cumprod([1, *row.shape[:0:-1]])[::-1]
+    places = back(constant(Generated(lambda *index: sum(map(np.multiply, index, strides)), layout)))
+
+    def accepts(positions: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+        own = values_at(places, positions)
+        steps_back = own % row.shape[-1] - theirs
+        seen = (theirs >= 0) & (steps_back >= 0)
+        picked, right = at_positions(data, own - steps_back * seen), at_positions(best, own)
+        return np.asarray(seen & ((picked == right) | ((picked != picked) & (right != right))))
+
+    indices = back(constant(winners, dtype))
+    output = Output(indices, free=lambda: np.broadcast_to(True, indices.shape)).testing(SampleTest((), accepts))
+    extremes = constant(long.expanded(dtypes.rounded(running, row.dtype)))
+    return back(with_slope(extremes, lambda: row * np.nan)), output
 
 
 @operator(x=ranked)

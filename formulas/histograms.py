@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,13 @@ import numpy as np
 from gradoracle.formulas.catalogue import operator
 from gradoracle.oracle import dtypes
 from gradoracle.oracle.budget.estimates import MARGIN
+from gradoracle.oracle.deferred.lazy import per_element
 from gradoracle.oracle.domains import POSITIVE, REAL, Domain, Drawn, Integers, Reals
 from gradoracle.oracle.errors import require
 from gradoracle.oracle.operator import Output
 from gradoracle.oracle.ordering import extreme
 from gradoracle.oracle.resources.limits import require_room
-from gradoracle.oracle.tensor import Tensor, constant, values
+from gradoracle.oracle.tensor import Tensor, constant, estimate, values
 from gradoracle.oracle.tensor_ops import full, scatter_add, total
 
 
@@ -58,32 +60,35 @@ def _counted(
     require(not any(x.is_complex for x in (*columns, *edges)), "complex numbers fall into no bin")
     shape = [edge.size - 1 for edge in edges]
     require_room(shape)
+    size = math.prod(shape)
     points, bounds = [values(x).astype(np.float64) for x in columns], [values(edge) for edge in edges]
     roundoff = dtypes.unit_roundoff(dtypes.floating_dtype(columns[0].dtype))
 
-    def cells(direction: int) -> np.ndarray:
+    def cells(direction: int, *coordinates: np.ndarray) -> np.ndarray:
+        """Past the last one for a point outside."""
         found = []
-        for data, edge in zip(points, bounds, strict=True):
+        for data, edge in zip(coordinates, bounds, strict=True):
             is_exact = not rounded or not np.any(edge * 256 % 1)
             doubt = np.where(np.isin(data, edge) & is_exact, 0, rounded * MARGIN * roundoff * np.abs(edge).max())
             own = _bins_of(data, edge)
             found.append(np.where(own < 0, -1, _bins_of(np.clip(data + direction * doubt, edge[0], edge[-1]), edge)))
-        return np.where(np.min(found, axis=0) < 0, -1, np.ravel_multi_index(np.maximum(found, 0), shape))
+        return np.where(np.min(found, axis=0) < 0, size, np.ravel_multi_index(tuple(np.maximum(found, 0)), shape))
 
-    own, lower, upper = cells(0), cells(-1), cells(1)
-    inside = np.flatnonzero(own >= 0)
-    counts = scatter_add(weights.take(inside), own[inside], math.prod(shape)).reshape(shape)
+    def summed(terms: Tensor, cell: np.ndarray) -> Tensor:
+        return scatter_add(terms, cell, size + 1)[:size].reshape(shape)
+
+    own, lower, upper = (per_element(partial(cells, direction), *points) for direction in (0, -1, 1))
+    counts = summed(weights, own)
     unit = constant(1)
     if density:
         unit = total(counts)
         for axis, edge in enumerate(edges):
             unit = unit * (edge[1:] - edge[:-1]).reshape((-1,) + (1,) * (len(edges) - 1 - axis))
     result = (counts / unit if density else counts).typed(dtype)
-    if np.array_equal(lower, upper):
+    if not (lower != upper).any():
         return Output(result)
-    movable = np.abs(values(weights)) * (lower != upper)
-    room = sum(np.bincount(side[inside], movable[inside], counts.size) for side in (lower, upper))
-    leeway = np.reshape(room, shape) / np.abs(values(unit))
+    movable = constant(np.where(lower != upper, np.abs(values(weights)), 0.0))
+    leeway = np.asarray(estimate(summed(movable, lower) + summed(movable, upper))) / np.abs(values(unit))
 
     def accepts(theirs: np.ndarray) -> np.ndarray:
         truth = values(result)

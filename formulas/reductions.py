@@ -21,8 +21,11 @@ from gradoracle.oracle.scalar.formula import Formula
 from gradoracle.oracle.scalar.functions import floor, sign
 from gradoracle.oracle.tensor import Tensor, apply, constant, values
 from gradoracle.oracle.tensor_ops import Axes, count, total, where, without
+from gradoracle.oracle.tiling import is_beyond_reach
 
 _TRUNCATE = Formula(lambda x: sign(x) * floor(sympy.Abs(x)), smooth=True)
+_LONGEST_SCAN = 2**24
+"""Factors. Not even one running product of more is within reach, unless nearly all are signs."""
 
 
 def converted(x: Tensor, dtype: str | None) -> Tensor:
@@ -40,9 +43,23 @@ def _how_many(x: Any, axis: Axes) -> int:
     return max(math.prod(x.shape[int(a)] for a in axes if -x.ndim <= a < x.ndim), 1)
 
 
-def factors(x: Any, axis: Axes) -> Domain:
+def _signs(rng: np.random.Generator, shape: tuple[int, ...], dtype: str) -> np.ndarray:
+    """A factor that rounds would do so alike in each of its repeats, and leave a long product no digit."""
+    return np.asarray(rng.choice([1] if dtype == "uint8" else [-1, 1], shape))
+
+
+def _last_factors(rng: np.random.Generator, shape: tuple[int, ...], dtype: str) -> np.ndarray:
+    """All above 1, so that a kernel that leaves out any of them is far off."""
+    sizes = rng.uniform(1.2, 1.9, shape) if dtypes.is_floating(dtype) else 2
+    return _signs(rng, shape, dtype) * np.where(np.arange(shape[1]) < shape[1] - 6, 1, sizes)
+
+
+def factors(x: Any, axis: Axes, running: bool = False) -> Domain:
     """Magnitudes so near to 1 that their product stays in range, however many they are."""
     many = _how_many(x, axis)
+    too_many = is_beyond_reach(many) or (running and many > _LONGEST_SCAN and is_beyond_reach(x.size))
+    if too_many and x.dtype not in ("bool", *dtypes.COMPLEXES):
+        return Drawn(_signs, whole_axes=(), ranked=Ranked.along(axis, outliers=_last_factors))
     if not dtypes.is_floating(x.dtype):
         return Drawn(
             lambda rng, shape, _: (
@@ -93,7 +110,7 @@ def mean(x: Tensor, axis: Axes = None, keepdim: bool = False, dtype: str | None 
     return converted(tensor_ops.mean(x, axis, keepdim), x.dtype)
 
 
-@operator(x=factors)
+@operator(x=lambda x, axis: factors(x, axis))
 def prod(x: Tensor, axis: Axes = None, keepdim: bool = False, dtype: str | None = None) -> Tensor:
     return product_of(converted(x, dtype), axis, keepdim)
 

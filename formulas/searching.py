@@ -8,13 +8,16 @@ import numpy as np
 
 from gradoracle.formulas.catalogue import operator
 from gradoracle.oracle import dtypes, tensor
-from gradoracle.oracle.deferred.lazy import per_element
+from gradoracle.oracle.deferred.lazy import Tiled, as_data, at_positions, generated, per_element, tiled
+from gradoracle.oracle.deferred.periods import Factors, class_number, classes, irregular
 from gradoracle.oracle.domains import REAL, Domain, Drawn, Given
 from gradoracle.oracle.errors import require
 from gradoracle.oracle.operator import Output, convention
+from gradoracle.oracle.resources.limits import is_long_row
 from gradoracle.oracle.tensor import Tensor, constant
-from gradoracle.oracle.tensor_ops import positions_along
+from gradoracle.oracle.tensor_ops import cumsum, padded, positions_along
 from gradoracle.oracle.tiers.interface import Shape
+from gradoracle.oracle.tiling import is_beyond_reach
 
 
 def _repeating(x: Any, axis: int | None) -> Domain:
@@ -27,15 +30,27 @@ def _repeating(x: Any, axis: int | None) -> Domain:
         picks = np.repeat(rng.integers(0, max(length, 1), length), rng.integers(1, 3, length))[:length]
         return np.take(data, picks, along).reshape(shape) if data.size else data
 
-    return Drawn(draw)
+    return Drawn(draw, whole_axes=() if _has_huge_slices(x) else None)
 
 
-def _slices(x: Tensor, axis: int | None, dtype: str) -> tuple[Tensor, int, np.ndarray]:
-    """The tensor and the axis to pick along, and each slice's values as a row."""
+def _has_huge_slices(x: Any) -> bool:
+    """Tiled data keep all axes but the first whole where they can."""
+    return is_beyond_reach(math.prod(x.shape[x.ndim > 1 :]))
+
+
+def _along(x: Tensor, axis: int | None, dtype: str) -> tuple[Tensor, int]:
+    """The tensor and the axis to pick along."""
     require(dtype in ("int32", "int64"), f"indices are int32 or int64, not {dtype}")
-    x, axis = (x.flat(), 0) if axis is None or not x.axes(axis) else (x, x.axis(axis))
-    data = np.moveaxis(tensor.values(x), axis, 0)
-    return x, axis, data.reshape(len(data), math.prod(data.shape[1:]))
+    return (x.flat(), 0) if axis is None or not x.axes(axis) else (x, x.axis(axis))
+
+
+def _slices(x: Tensor, axis: int) -> tuple[np.ndarray, Factors | None]:
+    """Each slice's values as a row. Of data that repeat, one slice of each class, and how they repeat."""
+    data, factors = tensor.values(x), None
+    if isinstance(data, Tiled):
+        data, factors = data.table, data.factors[axis]
+    data = np.moveaxis(data, axis, 0)
+    return data.reshape(len(data), math.prod(data.shape[1:])), factors
 
 
 def _runs(slices: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -46,8 +61,26 @@ def _runs(slices: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return np.flatnonzero(begins), run, np.bincount(run)
 
 
-def _results(distinct: Tensor, dtype: str, *extras: tuple[bool, np.ndarray]) -> list[Any]:
-    return [distinct, *(array.astype(dtype) for wanted, array in extras if wanted)]
+def _all_slices(x: Tensor, axis: int) -> np.ndarray:
+    slices, factors = _slices(x, axis)
+    return slices[class_number(np.arange(x.shape[axis]), factors)] if factors else slices
+
+
+def _long_runs(x: Tensor) -> tuple[Any, Any, Any]:
+    """`_runs` along the first axis, with no whole array if the data repeat."""
+    differs = (tensor.values(x[1:]) != tensor.values(x[:-1])).any(tuple(range(1, x.ndim)))
+    begins = padded(constant(differs, "int64"), 0, 1, 0, 1)
+    starts = np.flatnonzero(tensor.values(begins))
+
+    def length(run: np.ndarray) -> np.ndarray:
+        following = at_positions(starts, np.minimum(run + 1, len(starts) - 1))
+        return np.where(run + 1 < len(starts), following, x.shape[0]) - at_positions(starts, run)
+
+    return starts, cumsum(begins, 0) - 1, generated(length, irregular(starts.shape))
+
+
+def _results(distinct: Tensor, dtype: str, *extras: tuple[bool, Any]) -> list[Any]:
+    return [distinct, *(x.typed(dtype) if isinstance(x, Tensor) else x.astype(dtype) for wanted, x in extras if wanted)]
 
 
 @operator(x=_repeating)
@@ -59,13 +92,17 @@ def unique(
     axis: int | None = None,
     dtype: str = "int64",
 ) -> list[Any]:
-    source, at, slices = _slices(x, axis, dtype)
+    source, at = _along(x, axis, dtype)
     if not x.size and convention("an empty tensor is returned as it is", of="paddle"):
         nothing = np.zeros(0)
         return _results(x, dtype, (return_index, nothing), (return_inverse, nothing), (return_counts, nothing))
+    slices, factors = _slices(source, at)
     ranks = np.lexsort(slices.T[::-1]) if slices.size else np.arange(len(slices))
     starts, run, counts = _runs(slices[ranks])
     first, inverse = ranks[starts], run[np.argsort(ranks)]
+    if factors:
+        places, sizes = classes(factors)
+        first, inverse, counts = places[first], tiled(inverse, (factors,)), np.add.reduceat(sizes[ranks], starts)
     extras = (return_index, first), (return_inverse, inverse), (return_counts, counts)
     return _results(source.take(first, at), dtype, *extras)
 
@@ -74,10 +111,11 @@ def unique(
 def unique_consecutive(
     x: Tensor, return_inverse: bool = False, return_counts: bool = False, axis: int | None = None, dtype: str = "int64"
 ) -> list[Any]:
-    source, at, slices = _slices(x, axis, dtype)
+    source, at = _along(x, axis, dtype)
     if not x.size and convention("an empty tensor is returned as it is", of="paddle"):
         return _results(source, dtype, (return_inverse, np.zeros(0)), (return_counts, np.zeros(0)))
-    starts, run, counts = _runs(slices)
+    is_long = is_long_row(source.shape[at])
+    starts, run, counts = _long_runs(source.moveaxis(at, 0)) if is_long else _runs(_all_slices(source, at))
     return _results(source.take(starts, at), dtype, (return_inverse, run), (return_counts, counts))
 
 
@@ -132,12 +170,13 @@ def searchsorted(
 
 def _members(x: Any, test_x: Any, assume_unique: bool) -> Domain:
     """Small integers, which every dtype holds, from a range that makes some of x members and some not."""
-    span = x.size + test_x.size + 1
+    in_parts = not assume_unique and (_has_huge_slices(x) or _has_huge_slices(test_x))
+    span = min(x.size, test_x.size, 2**16) * 3 + 1 if in_parts else x.size + test_x.size + 1
 
     def draw(rng: np.random.Generator, shape: Shape, dtype: str) -> np.ndarray:
         return rng.choice(span, shape, replace=not assume_unique) - span // 2
 
-    return Drawn(draw)
+    return Drawn(draw, whole_axes=() if in_parts else None)
 
 
 @operator(x=_members, test_x=_members)
@@ -146,4 +185,5 @@ def isin(x: Tensor, test_x: Tensor, assume_unique: bool = False, invert: bool = 
     if assume_unique:
         distinct = all(np.unique(data, equal_nan=False).size == data.size for data in (elements, members))
         require(distinct, "assume_unique is set, but an element repeats")
-    return np.asarray(np.isin(elements, members, invert=invert))
+    members = np.unique(members)
+    return as_data(per_element(lambda some: np.isin(some, members, invert=invert), elements))

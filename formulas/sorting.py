@@ -155,8 +155,5 @@ def mode(x: Tensor, axis: int = -1, keepdim: bool = False) -> tuple[Tensor, Outp
     """The smallest of the most frequent values, and its last position."""
     ranking, shaped = picking(x, axis, keepdim)
     require(ranking.x.shape[-1], "an empty axis has no mode")
-    ranks = ranking.order()
-    ascending, places = np.take_along_axis(ranking.values, ranks, -1), np.arange(ranks.shape[-1])
-    run_starts = np.maximum.accumulate(places * (ascending != np.roll(ascending, 1, -1)), axis=-1)
-    index = np.take_along_axis(ranks, np.argmax(places - run_starts, axis=-1, keepdims=True), -1)
+    index = ranking.most_frequent()
     return shaped(ranking.along(index)), ranking.indices(index, shaped)

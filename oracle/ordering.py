@@ -83,6 +83,15 @@ class Ranking:
         """The index of each row's first maximum or minimum. NaN wins."""
         return np.asarray((np.argmax if largest else np.argmin)(self.values, axis=-1, keepdims=True))
 
+    def most_frequent(self, sizes: np.ndarray | None = None) -> np.ndarray:
+        """The last index of each row's smallest most frequent value. Each element may stand for `sizes` of them."""
+        ranks = self.order()
+        ascending = np.take_along_axis(self.values, ranks, -1)
+        weights = np.ones(ranks.shape[-1], np.intp) if sizes is None else sizes[ranks]
+        counted = np.cumsum(weights, -1)
+        earlier = np.maximum.accumulate((counted - weights) * (ascending != np.roll(ascending, 1, -1)), axis=-1)
+        return np.take_along_axis(ranks, np.argmax(counted - earlier, axis=-1, keepdims=True), -1)
+
     def equal(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         a, b = self.values.reshape(-1)[first], self.values.reshape(-1)[second]
         return (a == b) | ((a != a) & (b != b))
@@ -198,7 +207,14 @@ class _RepeatingRanking(Ranking):
         return np.ravel_multi_index(numbers, self.table.x.shape[:-1]) if numbers else 0
 
     def best(self, largest: bool) -> np.ndarray:
-        index = classes(self.layout[-1], self.table.best(largest))[0]
+        return self._in_each_row(self.table.best(largest))
+
+    def most_frequent(self, sizes: np.ndarray | None = None) -> np.ndarray:
+        """Any of its indices."""
+        return self._in_each_row(self.table.most_frequent(classes(self.layout[-1])[1]))
+
+    def _in_each_row(self, picks: np.ndarray) -> np.ndarray:
+        index = classes(self.layout[-1], picks)[0]
         return np.asarray(tiled(index, (*self.layout[:-1], (Factor(1, 1),))))
 
     def at(self, ranks: range | np.ndarray, descending: bool = False) -> Any:

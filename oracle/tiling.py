@@ -75,6 +75,11 @@ def _is_huge(shape: Shape) -> bool:
     return math.prod(shape) > max(_ALWAYS_WHOLE, max(allowed_memory(), default_memory()) // BYTES_PER_ELEMENT)
 
 
+def is_beyond_reach(elements: int) -> bool:
+    """Whether the data are being tiled, and a part of so many elements is already too large to judge whole."""
+    return _tiling.get() is not None and _is_huge((elements,))
+
+
 def _table_size(shape: Shape, period: int, whole: Sequence[int] = ()) -> int:
     return math.prod(length if axis in whole else min(length, period) for axis, length in enumerate(shape))
 

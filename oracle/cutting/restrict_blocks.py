@@ -127,8 +127,9 @@ class Cut:
             return [box] * len(node.inputs), same
         if isinstance(node, graph.Cumsum) and is_vast(int(index[-1])):
             factor = periods.merged(self._layouts[node.inputs[0]][node.axis])
-            if not factor.cuts and 4 * factor.period <= index[-1]:
-                return _plan_repeating_cumsum(node, box, index, factor)
+            self._admitted(min(factor.length - int(np.diff(factor.edges).max()) + factor.period, int(index[-1])))
+            if plan := _plan_repeating_cumsum(node, box, index, factor):
+                return plan
         return _plan_along_axis(node, box, index)
 
     def _terms(self, factors: Factors) -> tuple[np.ndarray | None, Callable[[Node, int], Node]]:
@@ -275,18 +276,31 @@ def _plan_along_axis(
     return reads, lambda *parts: graph.concat(parts, axis)
 
 
-def _plan_repeating_cumsum(node: graph.Cumsum, box: Box, index: np.ndarray, terms: Factor) -> Plan:
-    """Some whole periods, and the start of one more. The sum of the most periods is scaled down for the others."""
-    axis, (repeats, rest) = node.axis, np.divmod(index, terms.period)
-    most = int(repeats[-1])
+def _plan_repeating_cumsum(node: graph.Cumsum, box: Box, index: np.ndarray, terms: Factor) -> Plan | None:
+    """Some whole periods, and the start of one more. The sum of the most periods is scaled down for the others.
+
+    A few terms that do not repeat may come before and after them.
+    """
+    longest, period = int(np.diff(terms.edges).argmax()), terms.period
+    start, stop = terms.edges[longest : longest + 2].tolist()
+    axis, (repeats, rest) = node.axis, np.divmod(index.clip(start, stop - 1) - start, period)
+    if (most := int(repeats[-1])) < 4 or 8 * (terms.length - stop + start) > most * period:
+        return None
+    head, tail = np.arange(start + period), np.arange(stop, index[-1] + 1)
 
     def build(x: Node) -> Node:
-        many = graph.Sum(along(x.shape, axis, 1), (graph.mapped(MULTIPLY, x, graph.leaf(most)),), axis, most)
+        first = graph.take(x, head, axis) if len(tail) else x
+        repeated = graph.mapped(MULTIPLY, graph.take(x, head[start:], axis) if terms.cuts else x, graph.leaf(most))
+        many = graph.Sum(along(x.shape, axis, 1), (repeated,), axis, most)
         times = graph.leaf(repeats.reshape(along((1,) * len(x.shape), axis, len(index))))
         before = graph.mapped(DIVIDE, graph.mapped(MULTIPLY, many, times), graph.leaf(most))
-        return graph.mapped(ADD, before, graph.take(graph.cumsum(x, axis), rest, axis))
+        sums = graph.mapped(ADD, before, graph.take(graph.cumsum(first, axis), np.minimum(index, start + rest), axis))
+        if not len(tail):
+            return sums
+        last = graph.concat([graph.zeros(many.shape), graph.take(x, len(head) + tail - stop, axis)], axis)
+        return graph.mapped(ADD, sums, graph.take(graph.cumsum(last, axis), (index + 1 - stop).clip(0), axis))
 
-    return [along(box, axis, np.arange(terms.period))], build
+    return [along(box, axis, np.concatenate([head, tail]))], build
 
 
 def _groups(first: Shape, second: Shape) -> Iterator[tuple[slice, slice]]:

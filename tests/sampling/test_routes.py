@@ -88,6 +88,21 @@ LINES = [
     "F.scaled_dot_product_attention(f[1,60,2,2], f[1,60,2,2], f[1,60,2,2], is_causal=True)",
     "linalg.det(f[2,30,2,2])",
     "linalg.lu(f[30,3,3])",
+    "prod(f[300])",
+    "prod(f[2,300,3], 1, True)",
+    "prod(f[60,5])",
+    "prod(i[3,300], 1)",
+    "cumprod(f[400], 0)",
+    "cumprod(f[400,9], 0)",
+    "cumprod(i[2,400], 1)",
+    "histogram(f[100,4], 5)",
+    "histogram(f[300], 4, -1, 1, f[300], True)",
+    "histogram(i[310], 21, -9, 12)",
+    "histogramdd(f[150,2], [2,3], [-1,1,0,2], weights=f[150])",
+    "unique(f[300], True, True, True)",
+    "unique(i[150,2], True, True, True, 0)",
+    "unique(f[3,300], True, True, True, 1)",
+    "isin(i[300], i[4])",
 ]
 TIED = [
     "sort(f[2,300], 1, True)",
@@ -95,6 +110,11 @@ TIED = [
     "argsort(i[300,2], 0, True, True)",
     "median(f[40,50])",
     "F.adaptive_max_pool1d(f[1,2,200], 2)",
+    "cummax(f[2,300], 1)",
+    "cummin(f[300,2], 0)",
+    "cummax(i[300,3])",
+    "unique_consecutive(i[300], True, True)",
+    "unique_consecutive(i[150,2], True, True, 0)",
 ]
 """Elements that repeat are picked, so there is no sample of the gradient."""
 

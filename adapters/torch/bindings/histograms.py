@@ -20,7 +20,10 @@ def _floating(x: Tensor) -> Tensor:
 def histogram(x: Tensor, bins: int, min: float, max: float, weight: Tensor | None, density: bool) -> Tensor:
     x = _floating(x)
     if weight is None and not density:
-        return torch.histc(x if x.element_size() > 2 else x.float(), bins, min, max).long()
+        counts = torch.histc(x if x.element_size() > 2 else x.float(), bins, min, max)
+        if x.numel() >= (most := 2 / torch.finfo(counts.dtype).eps) and counts.max() >= most:
+            raise Unsupported("Torch counts in the input's dtype, which cannot hold these counts")
+        return counts.long()
     if min == max:
         min, max = (x.min().item(), x.max().item()) if x.numel() else (0, 0)
     span = (min - 1, max + 1) if min == max else (min, max)  # Torch would widen by a half
