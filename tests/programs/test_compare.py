@@ -172,3 +172,23 @@ def test_a_slip_is_found_although_later_steps_dilute_it(judge, write, ending, ge
     record = judge(*paths, only="whole", order=0)
     assert record["same_program"] == (what is None), record["reason"]
     assert what is None or (what in record["difference"]["what"] and record["difference"]["b"]["source"] == "port.py:6")
+
+
+LABELLED = """
+    def program(x, table, labels):
+        h = F.embedding(labels, table PADDING) + x
+        return F.cross_entropy(h.softmax(AXIS).reshape(-1, 4), labels.reshape(-1))
+
+    get_inputs = lambda: [torch.randn(2, 3, 4), torch.randn(4, 4), torch.tensor([[0, 1, 2], [3, 0, 1]])]
+    """
+
+
+@pytest.mark.parametrize(
+    ("padding", "axis", "api", "what"),
+    [("", "1", "softmax", "axis is 0 against 1"), (", 0", "0", "embedding", "only the second program stops")],
+)
+def test_labels_are_not_where_programs_part_but_a_padding_row_is(judge, write, padding, axis, api, what):
+    first = write("torch", LABELLED.replace(" PADDING", "").replace("AXIS", "0"))
+    second = write("torch", LABELLED.replace(" PADDING", padding).replace("AXIS", axis))
+    found = judge(first, second, only="whole")["difference"]
+    assert what in found["what"] and api in found["b"]["case"]

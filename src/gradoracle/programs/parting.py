@@ -78,7 +78,7 @@ def _flat_steps(side: Side) -> list[Step]:
     return found
 
 
-def _frontier(side: Side) -> list[Step]:
+def _frontier(side: Side, other: Side) -> list[Step]:
     """The first steps after which this program never again holds a tensor that the other one holds."""
     steps, rejoins = _flat_steps(side), {value for value, others in side.matches.items() if others}
     lost: set[Value] = set()
@@ -92,15 +92,23 @@ def _frontier(side: Side) -> list[Step]:
         computed.update(made if is_computed else ())
         if is_computed and rejoins.isdisjoint(made):
             is_first = lost.isdisjoint([*step.inputs, *getattr(step, "results", ())])
-            if is_first and not isinstance(step, Call):
+            if is_first and (not isinstance(step, Call) or _makes_shared_integers(made, other)):
                 continue  # a cast, a detach or a view's update is not where a formula differs
             found += [step] * is_first
             lost.update(made)
     return found
 
 
+def _makes_shared_integers(made: Sequence[Value], other: Side) -> bool:
+    """Labels and masks are not matched, since a slip may leave them equal. So their steps never seem to rejoin."""
+    if any(dtypes.is_floating(value.dtype) for value in made):
+        return False
+    theirs = [x for x in other.graph.tensors if not dtypes.is_floating(x.dtype)]
+    return all(any(np.array_equal(own.data.values().ravel(), x.data.values().ravel()) for x in theirs) for own in made)
+
+
 def _parting(matching: Matching, mismatch: str) -> Difference:
-    firsts, seconds = _frontier(matching.a), _frontier(matching.b)
+    firsts, seconds = _frontier(matching.a, matching.b), _frontier(matching.b, matching.a)
     if not (firsts and seconds):
         ends = _first(firsts or _flat_steps(matching.a)[-1:]), _first(seconds or _flat_steps(matching.b)[-1:])
         surplus = _first(firsts or seconds)
@@ -276,7 +284,8 @@ def _cuts(side: Side) -> list[Step]:
 
     def cuts(step: Step) -> bool:
         is_unlinked = isinstance(step, Overwrite) and not all(step.linked)
-        return isinstance(step, Freeze) or getattr(step, "frozen", False) or is_unlinked
+        is_padded = step in side.graph.calls and side.graph.calls[step].arguments.get("padding_idx") is not None
+        return isinstance(step, Freeze) or getattr(step, "frozen", False) or is_unlinked or is_padded
 
     return [step for step in _flat_steps(side) if cuts(step) and not side.graph.flowing.isdisjoint(step.inputs)]
 
