@@ -257,3 +257,18 @@ def test_the_left_tail_of_torchs_gelu_is_not_blamed(judge, write, staged, form, 
     base = write("torch", "program = F.gelu\nget_inputs = lambda: [torch.linspace(-4, 4, 60_000)]\n")
     record = judge(base, candidate=write("torch", f"program = lambda x: F.gelu(x, approximate={form!r})\n", "new"))
     assert record["blame"] == blame and set(statuses(record, "torch").values()) == {"correct"}
+
+
+@pytest.mark.parametrize(("backward", "status"), [(1, "correct"), (1.001, "undecided"), (0, "undecided")])
+def test_wide_budgets_acquit_only_a_result_that_is_close(judge, write, staged, backward, status):
+    """The noise that the budgets allow for cancels exactly in a real kernel."""
+    text = """
+    class Model(nn.Module):
+        def forward(self, x):
+            return x.sin() * (1 + (x * 3e6 - x * 3e6).detach())
+
+    get_inputs = lambda: [torch.rand(500) / 2 + 0.5]
+    """
+    record = judge(write("torch", text), candidate=candidate(write, text, 1, backward), only="whole")
+    assert statuses(record, "new")["grad.input.0"] == status
+    assert record["checks"][1]["subjects"]["new"]["resolution"] > 1

@@ -117,9 +117,17 @@ def _finding(quantity: Quantity, truth: Estimate, outcome: Outcome, stages: Stag
         detail = f"{errors.unjudged} of {errors.count} elements are not judged: they have no finite value or no budget"
         return replace(finding, status="undecided", detail=detail), errors
     if dtypes.is_floating(truth.dtype) and gross(dtypes.unit_roundoff(truth.dtype)) < errors.resolution < math.inf:
-        passing = "zeros" if errors.resolution >= 1 else f"an error of {errors.resolution:.0%}"
-        finding = replace(finding, status="undecided", detail=f"{passing} would pass too: few digits are left here")
+        finding = _in_wide_budgets(finding, errors, dtypes.unit_roundoff(truth.dtype))
     return with_resolution(finding, errors.resolution), errors
+
+
+def _in_wide_budgets(finding: Finding, errors: _Errors, roundoff: float) -> Finding:
+    """Budgets grow with depth faster than real errors do. They then blame nothing, but a close result is still right."""
+    fits_narrowed = errors.worst * errors.resolution <= gross(roundoff)
+    if fits_narrowed and errors.relative <= math.sqrt(roundoff):
+        return replace(finding, detail=f"the budgets are wide here, but it is only {errors.relative:.1g} off")
+    passing = "zeros" if errors.resolution >= 1 else f"an error of {errors.resolution:.0%}"
+    return replace(finding, status="undecided", detail=f"{passing} would pass too: few digits are left here")
 
 
 def _outside(finding: Finding, errors: _Errors, dtype: str, stages: Stages) -> Finding:
