@@ -93,3 +93,10 @@ def test_a_watched_tensor_can_still_grow():
         buffer = torch.ones(1)
         torch.add(torch.ones(100), 1, out=buffer.resize_(0))
     assert buffer.tolist() == [2] * 100 and not run.culprits
+
+
+def test_a_filter_that_matches_nothing_says_so():
+    train = torch_training(2.0)
+    with watch("blocks.7") as run:
+        train()
+    assert "No step ran in blocks.7" in str(run)

@@ -158,3 +158,9 @@ def test_a_long_sum_may_drop_small_terms_beside_a_large_one():
     assert check_gradients(loss, loss, logits, labels, order=1).verdict == "pass"
     with pytest.raises(AssertionError):
         check_gradients(lambda x, y: loss(x, y) * 1.01, loss, logits, labels, order=1)
+
+
+def test_a_plain_function_without_a_gradient_blames_no_kernel():
+    torch = pytest.importorskip("torch")
+    with pytest.raises(NotCovered, match="no gradient flows through it"):
+        check_gradients(lambda x: x * 2, lambda x: torch.from_numpy(x.detach().numpy() * 2), torch.ones(3))

@@ -25,12 +25,15 @@ from gradoracle.adapters.tracing.trace import Trace
 from gradoracle.adapters.tracing.tracer import Tracer, tracer_for
 from gradoracle.judging.submission import Submission
 from gradoracle.oracle import dtypes
-from gradoracle.oracle.errors import CaseError, IllegalCall, NotCovered, TooLarge
+from gradoracle.oracle.errors import CaseError, IllegalCall, NotCovered, TooLarge, require
 from gradoracle.programs.running import MOST_OPENINGS, apis_of, refused_in
 from gradoracle.programs.whole import judge_whole
 from gradoracle.records import Record, Request, Resources
 
 _ERRORS: dict[str, type[CaseError]] = {"invalid": IllegalCall, "not_covered": NotCovered, "too_large": TooLarge}
+_NO_GRADIENT = (
+    "the plain function cannot be the reference: no gradient flows through it, as after detach, no_grad or NumPy"
+)
 
 Arguments = tuple[Sequence[Any], Mapping[str, Any]]
 
@@ -62,6 +65,9 @@ def judge_against(
     record = judge_whole(trace, {name: submission}, request, Resources())
     if record.verdict in (*_ERRORS, "internal_error"):
         raise _ERRORS.get(record.verdict, CaseError)(f"the plain function cannot be the reference: {record.reason}")
+    if request.order and record.blame and not any(value.tracked for value in trace.outputs):
+        outputs = [finding for check in record.checks if not check.order for finding in check.subjects.values()]
+        require(any(finding.blamed for finding in outputs), _NO_GRADIENT, NotCovered)
     return record
 
 

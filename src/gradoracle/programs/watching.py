@@ -62,7 +62,11 @@ class Watch:
 
     def to_json(self) -> Json:
         """One record for all the steps so far, as `check --only steps` gives."""
-        return record_for(self._request, None, self._tally).to_json()
+        record = record_for(self._request, None, self._tally).to_json()
+        if self._modules is not None and not self.records:
+            names = [x if isinstance(x, str) else getattr(x, "__name__", type(x).__name__) for x in self._modules]
+            record["reason"] = f"No step ran in {', '.join(names)}. A path starts at the outermost running module."
+        return record
 
     def __str__(self) -> str:
         return summary.render(self.to_json())
