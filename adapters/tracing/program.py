@@ -1,11 +1,12 @@
 """A program: a callable with its arguments and its weights, from a file or from the caller."""
 
+import inspect
 import os
 import random
 import sys
 import traceback
 import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -116,6 +117,7 @@ def load(tracer: Tracer, path: str, seed: int, cast: str | None, candidate: str 
         reseed(tracer, seed)
         args, kwargs = _as_arguments(names.get("get_init_inputs", list)())
         reseed(tracer, seed)
+        _require_fit(function, args, kwargs, f"{os.path.basename(candidate or path)}: {name}")
         function = function(*args, **kwargs)
         if not callable(function):
             raise ProgramError(f"{name}() gives a {type(function).__name__}, and must build a module")
@@ -134,10 +136,20 @@ def load(tracer: Tracer, path: str, seed: int, cast: str | None, candidate: str 
 _CORE_CLASSES = ("Tensor", "Module", "Layer")
 
 
+def _require_fit(build: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], name: str) -> None:
+    """The error of the call itself would come through no line of the user's."""
+    try:
+        inspect.signature(build).bind(*args, **kwargs)
+    except TypeError as error:
+        raise ProgramError(f"{name} does not take the arguments that get_init_inputs() gives: {error}") from None
+    except ValueError:  # it has no signature
+        return
+
+
 def _as_arguments(found: Any) -> tuple[Sequence[Any], Mapping[str, Any]]:
     if isinstance(found, Mapping):
         return (), dict(found)
-    return (list(found) if isinstance(found, list | tuple) else [] if found is None else [found]), {}
+    return (list(found) if isinstance(found, list | tuple | Iterator) else [] if found is None else [found]), {}
 
 
 def _executed(tracer: Tracer, path: str, seed: int) -> dict[str, Any]:

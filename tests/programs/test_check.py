@@ -432,6 +432,7 @@ def test_weights_that_do_not_match_are_named(judge, write):
         ("get_inputs = list\nprogram = lambda: 1 / 0\n", "bad.py:5: ZeroDivisionError"),
         ("get_inputs = list\nprogram = lambda: 3\n", "returns no dense tensor"),
         ("get_inputs = list\nprogram = lambda: torch.ones(2) @ torch.ones(3)\n", "bad.py:5: RuntimeError"),
+        ("get_inputs, Model = list, nn.Linear\n", "bad.py: Model does not take the arguments that get_init_inputs()"),
         ("import sys\nsys.exit(4)\n", "bad.py:5: SystemExit"),
         ("import os\nos.abort()\n", "the program crashed"),
     ],

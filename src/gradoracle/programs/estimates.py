@@ -122,7 +122,7 @@ def _finding(quantity: Quantity, truth: Estimate, outcome: Outcome, stages: Stag
 
 
 def _in_wide_budgets(finding: Finding, errors: _Errors, roundoff: float) -> Finding:
-    """Budgets grow with depth faster than real errors do. They then blame nothing, but a close result is still right."""
+    """Budgets outgrow real errors with depth. They then blame nothing, but a close result is still right."""
     fits_narrowed = errors.worst * errors.resolution <= gross(roundoff)
     if fits_narrowed and errors.relative <= math.sqrt(roundoff):
         return replace(finding, detail=f"the budgets are wide here, but it is only {errors.relative:.1g} off")
