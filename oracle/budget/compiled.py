@@ -3,7 +3,7 @@
 import hashlib
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
@@ -17,7 +17,7 @@ import numpy as np
 from gradoracle.oracle.budget.rounding import Job, RunningError
 from gradoracle.oracle.budget.streaming import Block
 from gradoracle.oracle.budget.summaries import OnNumPy, Results, Stored, Summarised, summarise
-from gradoracle.oracle.budget.traced import Traced, has_subnormals
+from gradoracle.oracle.budget.traced import ARITHMETIC, STEPS, Traced, has_subnormals
 from gradoracle.oracle.tiers.backends import xla
 from gradoracle.oracle.tiers.interface import Array, Shape
 
@@ -25,8 +25,7 @@ BLOCKS = {"cpu": 2**17, "gpu": 2**24}
 """Elements."""
 _FEW = 2**14
 """Arrays of fewer elements are handled on the host."""
-_OPTIONS = {
-    **xla.OPTIONS,
+_REORDERING = {
     "xla_cpu_enable_fast_math": True,
     **{f"xla_cpu_fast_math_honor_{kept}": True for kept in ("nans", "infs", "division", "functions")},
 }
@@ -107,8 +106,14 @@ def _compiled(device: xla.Device, job: Job, stored: tuple[Stored, ...], tree: An
         found = summarise(RunningError(job, Traced()), stored, *tree.unflatten(leaves))
         return _Packed.of((found, has_subnormals(leaves)))
 
+    options = _options(instruction.op for instruction in job.instructions)
     key = ("summaries", _source(), job, stored, str(tree), layout)
-    return device.compiled(key, lambda: (function, [device.argument(*each) for each in layout]), _OPTIONS)
+    return device.compiled(key, lambda: (function, [device.argument(*each) for each in layout]), options)
+
+
+def _options(ops: Iterable[str]) -> dict[str, Any]:
+    is_arithmetic = all(op in ARITHMETIC or op not in STEPS for op in ops)
+    return {**(xla.ARITHMETIC_OPTIONS if is_arithmetic else xla.OPTIONS), **_REORDERING}
 
 
 @cache

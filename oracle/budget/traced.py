@@ -55,6 +55,10 @@ STEPS: dict[str, Callable[..., Array]] = {
     "powi": lambda exponent, x: lax.integer_pow(x, exponent),
 }
 """Those that XLA computes far better than a float32 budget could notice. Its gamma functions are not among them."""
+ARITHMETIC = frozenset(
+    ["add", "sub", "mul", "div", "neg", "abs", "sqrt", "powi", "exp", "logistic", "lt", "le", "eq", "isnan", "select"]
+)
+"""Those that need no function of XLA's, for their values or their slopes."""
 
 
 def can_compile(listing: Listing) -> bool:

@@ -113,7 +113,7 @@ def test_subnormals_are_told_from_zero_and_the_least_normal_number(dtype):
 def test_the_compiled_exponential_holds_at_its_ends():
     x = np.array([-np.inf, -1e300, -800, -700, 0, 700, 800, 1e300, np.inf, np.nan])
     with xla.settings(), np.errstate(over="ignore"):
-        ours = jax.jit(traced.STEPS["exp"]).lower(x).compile(compiled._OPTIONS)(x)
+        ours = jax.jit(traced.STEPS["exp"]).lower(x).compile(compiled._options(["exp"]))(x)
         np.testing.assert_allclose(ours, np.exp(x), rtol=1e-12)
 
 
@@ -124,7 +124,7 @@ def test_every_compiled_step_is_far_better_than_float32():
             continue
         args = (np.abs(x), x[::-1] / 20) if op in ("pow", "atan2") else (x,)
         with xla.settings(), np.errstate(all="ignore"):
-            ours = jax.jit(function).lower(*args).compile(compiled._OPTIONS)(*args)
+            ours = jax.jit(function).lower(*args).compile(compiled._options([op]))(*args)
             np.testing.assert_allclose(ours, traced.plain.STEPS[op](*args), rtol=1e-11, atol=1e-300, err_msg=op)
 
 

@@ -22,17 +22,15 @@ from gradoracle.oracle.tiers.backends.kernel import Kernel
 from gradoracle.oracle.tiers.backends.loops import Layout, Loop, Recording, layout_of, record
 from gradoracle.oracle.tiers.interface import Array, Ball, Shape
 
-OPTIONS = {
-    "xla_disable_hlo_passes": "algsimp,cpu-parallel-task-assigner",
-    "xla_cpu_experimental_ynn_fusion_type": "",
-    "xla_cpu_prefer_vector_width": 512,
-}
+OPTIONS = {"xla_disable_hlo_passes": "algsimp,cpu-parallel-task-assigner", "xla_cpu_experimental_ynn_fusion_type": ""}
 """The algebraic simplifier rewrites (x + c) - c to x and x / c to x * (1 / c), and would remove our reductions.
 
 The cores take whole blocks, so XLA need not share out each loop.
 In jaxlib 0.10.2 the YNN library, which would take over sums, crashes now and then, and drops terms of some.
-By default XLA uses only half of an AVX-512 register, and our loops wait for arithmetic.
 """
+ARITHMETIC_OPTIONS = {**OPTIONS, "xla_cpu_prefer_vector_width": 512}
+"""By default XLA uses only half of an AVX-512 register. Only for code that calls none of its mathematical functions:
+in jaxlib 0.10.2 its atan returns wrong numbers at this width."""
 _RENAMED: dict[str, Callable[..., Array]] = {
     "bits": lambda x: lax.bitcast_convert_type(x, np.int64),
     "from_bits": lambda x: lax.bitcast_convert_type(x, np.float64),
@@ -140,7 +138,8 @@ def _compiled(device: Device, kernel: Kernel, layout: Layout) -> Callable[..., A
         arguments = [tuple(None if shape is None else device.argument(shape) for shape in ball) for ball in layout]
         return function if tile == length else _tiled(function, tile), arguments
 
-    return device.compiled(("kernel", kernel.source, kernel.doubled, kernel.wide, kernel.few, layout), source)
+    key = ("kernel", kernel.source, kernel.doubled, kernel.wide, kernel.few, layout)
+    return device.compiled(key, source, ARITHMETIC_OPTIONS)
 
 
 def _tiled(function: Callable[..., Any], tile: int) -> Callable[..., Any]:
