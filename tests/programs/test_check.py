@@ -480,3 +480,9 @@ def test_a_custom_function_may_read_its_modules_tables(judge, write):
         get_inputs = lambda: [torch.randn(5)]
         """
     assert judge(write("torch", text))["verdict"] == "pass"
+
+
+def test_a_tie_is_not_plotted_as_an_error(judge, write):
+    text = "program = lambda x: F.max_pool1d(x, 2)\nget_inputs = lambda: [torch.ones(1, 4)]\n"
+    (row,) = judge(write("torch", text), only="steps")["trace"]
+    assert row["verdict"] == "convention" and row["used"]["torch"] <= 1

@@ -18,7 +18,7 @@ from gradoracle.oracle import dtypes
 from gradoracle.oracle.comparison.compare import as_parts
 from gradoracle.programs.graph import name_of
 from gradoracle.programs.steps import Judged
-from gradoracle.records import Record, Request
+from gradoracle.records import Finding, Record, Request
 
 Json = dict[str, Any]
 
@@ -57,7 +57,7 @@ class Tally:
         place = {"where": step.place.where, "source": step.place.source}
         marks = {"decomposed": True} if isinstance(step, Block) and step.decomposed else {}
         findings = [pair for check in record.checks for pair in check.subjects.items()]
-        used = {name: max(f.budget_used or 0.0 for own, f in findings if own == name) for name in dict(findings)}
+        used = {name: max(_used(f) for own, f in findings if own == name) for name in dict(findings)}
         marks |= {"sampled": True} if any(check.sampled for check in record.checks) else {}
         marks |= {"unsupported": True} if findings and all(f.status in _NOT_RUN for _, f in findings) else {}
         verdict = "not_covered" if record.verdict in _NOT_JUDGED else record.verdict
@@ -95,6 +95,12 @@ class Tally:
         with writing(path.with_suffix(".txt")) as file:
             file.write(line + "\n")
         return {"inputs": str(path)}
+
+
+def _used(finding: Finding) -> float:
+    """Another choice at a tie is far from the reference, and is no error."""
+    used = finding.budget_used or 0.0
+    return 0.0 if finding.status == "convention" and used > 1 else used
 
 
 def _portable(array: np.ndarray) -> np.ndarray:
