@@ -272,3 +272,23 @@ def test_wide_budgets_acquit_only_a_result_that_is_close(judge, write, staged, b
     record = judge(write("torch", text), candidate=candidate(write, text, 1, backward), only="whole")
     assert statuses(record, "new")["grad.input.0"] == status
     assert record["checks"][1]["subjects"]["new"]["resolution"] > 1
+
+
+@pytest.mark.parametrize(("forward", "status"), [(1, "correct"), (1.001, "wrong")])
+def test_a_running_error_that_overflows_spoils_no_value(judge, write, staged, forward, status):
+    """As in a deep net with batch norms. Its NaN once reached a ReLU, whose slope then blamed Torch."""
+    text = """
+    class Noisy(nn.Linear):
+        def forward(self, x):
+            noise = (x * 1e8 - x * 1e8).detach()
+            for _ in range(6):
+                noise = noise * noise
+            h = F.batch_norm(x + noise, None, None, training=True)
+            return super().forward(h.view(32, 32)).relu()
+
+    Model = lambda: Noisy(32, 32)
+    get_inputs = lambda: [torch.randn(32, 32)]
+    """
+    record = judge(write("torch", text), candidate=candidate(write, text, forward), only="whole")
+    assert set(statuses(record, "torch").values()) == {"correct"} and statuses(record, "new")["out.0"] == status
+    assert "resolution" not in record["checks"][0]["subjects"]["torch"]

@@ -41,7 +41,9 @@ class _Errors:
     count: int = 0
     outside: int = 0
     unjudged: int = 0
-    """Elements that differ from a truth that is not finite, or that have no budget."""
+    """Elements that differ from a truth that is not finite."""
+    stray: float = 0.0
+    """The largest error of an element that has no budget."""
     worst: float = 0.0
     position: int = 0
     worst_beside_typical: float = 0.0
@@ -55,9 +57,14 @@ class _Errors:
         return f"{self.outside} of {self.count} elements are outside the budget, up to {self.worst:.3g} times"
 
     @property
+    def typical(self) -> float:
+        """The truth's root mean square."""
+        return math.sqrt(self.sums[0] / max(self.count, 1))
+
+    @property
     def relative(self) -> float:
         truth, _, error = self.sums[:3]
-        return math.sqrt(error / truth) if truth and math.isfinite(self.worst) else math.inf
+        return math.sqrt(error / truth) if truth and math.isfinite(self.worst + self.stray) else math.inf
 
     @property
     def factor(self) -> float | None:
@@ -114,18 +121,24 @@ def _finding(quantity: Quantity, truth: Estimate, outcome: Outcome, stages: Stag
     if errors.outside or (not quantity.order and errors.is_scaled(stages.drift)):
         return _outside(finding, errors, truth.dtype, stages), errors
     if errors.unjudged:
-        detail = f"{errors.unjudged} of {errors.count} elements are not judged: they have no finite value or no budget"
+        detail = f"{errors.unjudged} of {errors.count} elements are not judged: they have no finite value"
         return replace(finding, status="undecided", detail=detail), errors
-    if dtypes.is_floating(truth.dtype) and gross(dtypes.unit_roundoff(truth.dtype)) < errors.resolution < math.inf:
-        finding = _in_wide_budgets(finding, errors, dtypes.unit_roundoff(truth.dtype))
+    if dtypes.is_floating(truth.dtype):
+        finding = _if_telling(finding, errors, dtypes.unit_roundoff(truth.dtype))
     return with_resolution(finding, errors.resolution), errors
 
 
-def _in_wide_budgets(finding: Finding, errors: _Errors, roundoff: float) -> Finding:
+def _if_telling(finding: Finding, errors: _Errors, roundoff: float) -> Finding:
     """Budgets outgrow real errors with depth. They then blame nothing, but a close result is still right."""
-    fits_narrowed = errors.worst * errors.resolution <= gross(roundoff)
-    if fits_narrowed and errors.relative <= math.sqrt(roundoff):
+    is_wide, close = gross(roundoff) < errors.resolution < math.inf, math.sqrt(roundoff)
+    if not (is_wide or errors.stray):
+        return finding
+    fits_narrowed = not is_wide or errors.worst * errors.resolution <= gross(roundoff)
+    if fits_narrowed and errors.relative <= close and errors.stray <= MARGIN * close * errors.typical:
         return replace(finding, detail=f"the budgets are wide here, but it is only {errors.relative:.1g} off")
+    if errors.stray:
+        detail = f"it is {errors.relative:.1g} off, and rounding may grow without bound on the way here"
+        return replace(finding, status="undecided", detail=detail)
     passing = "zeros" if errors.resolution >= 1 else f"an error of {errors.resolution:.0%}"
     return replace(finding, status="undecided", detail=f"{passing} would pass too: few digits are left here")
 
@@ -184,17 +197,19 @@ def _errors(truth: Estimate, array: np.ndarray) -> _Errors:
     typical = math.sqrt(sum(np.nansum(budget**2) for _, _, budget, _ in _blocks(truth)) / max(array.size, 1))
     for block, value, budget, radius in _blocks(truth):
         result = flat[block].astype(np.float64)
-        is_known = (np.abs(value) <= (dtypes.largest(truth.dtype) if is_floating else np.inf)) & np.isfinite(budget)
+        is_known = np.abs(value) <= (dtypes.largest(truth.dtype) if is_floating else np.inf)
         differs = (result != value) & ~(np.isnan(result) & np.isnan(value))
         error = np.nan_to_num(np.where(is_known & differs, result - value, 0.0), nan=np.inf, posinf=np.inf)
         value, budget = np.where(is_known, value, 0.0), np.where(is_known, budget, 0.0)
         size = np.abs(error)
-        used = np.where(size > 0, size / budget, 0.0)
+        has_budget = np.isfinite(budget)
+        used = np.where((size > 0) & has_budget, size / budget, 0.0)
+        found.stray = max(found.stray, float(np.max(size, where=~has_budget, initial=0.0)))
         if used.max() > found.worst:
             found.worst, found.position = float(used.max()), block.start + int(used.argmax())
         found.outside += int(np.count_nonzero(used > 1))
         found.unjudged += int(np.count_nonzero(differs & ~is_known))
-        beside_typical = np.max(size / np.maximum(budget, typical), where=size > 0, initial=0.0)
+        beside_typical = np.max(size / np.maximum(budget, typical), where=(size > 0) & has_budget, initial=0.0)
         found.worst_beside_typical = max(found.worst_beside_typical, float(beside_typical))
         ulps = size / dtypes.ulp(np.abs(value), truth.dtype) if is_floating else size
         found.max_ulp = max(found.max_ulp, float(ulps.max()))

@@ -43,6 +43,8 @@ _HELD_SHARE = 8
 """One part in so many of the memory holds tensors between steps. The others wait in files."""
 _ANY_SHARE = 0.5
 """The error of a weight at a kink or tie, which may be anything from 0 to 1."""
+_MOST_LOST = 0.01
+"""If a larger share of a tensor's elements has no budget, none is kept for anything that follows from it."""
 _MILD = [algorithm for algorithm in ALL if algorithm.is_mild]
 
 
@@ -52,17 +54,20 @@ class Estimate:
     value: Stored
     scale: Stored | None = None
     """u·e for each element, as in a `Budget`. None for exact data."""
+    is_lost: bool = False
+    """The running error has overflowed on the way, as it does in a hundred batch norms. The value still holds."""
 
     def tensor(self, shares: bool) -> tuple[Tensor, Tensor]:
         """For a graph, and the leaf in which its gradient is taken. With `shares`, part of its error is in common."""
         leaf = constant(self.value.values(), self.dtype)
-        if self.scale is None:
+        if self.scale is None or self.is_lost:
             return leaf, leaf
         scale = self.scale.values()
         if not shares:
             return Tensor(self.dtype, inexact(leaf.re, scale, self.dtype)), leaf
         own = inexact(leaf.re, scale * math.sqrt(1 - SHARED**2), self.dtype)
-        shared = graph.mapped(MULTIPLY, graph.leaf(scale), inexact(graph.leaf(0.0), SHARED, self.dtype))
+        finite = scale if math.isfinite(np.max(scale, initial=0.0)) else np.nan_to_num(scale, posinf=0.0)  # ∞·0 is NaN
+        shared = graph.mapped(MULTIPLY, graph.leaf(finite), inexact(graph.leaf(0.0), SHARED, self.dtype))
         return Tensor(self.dtype, graph.mapped(ADD, own, shared)), leaf
 
     @np.errstate(invalid="ignore")
@@ -182,17 +187,17 @@ class Stages:
         self.work += work_of(nodes)
         self._branching |= {step} if any(map(_branches, nodes)) else set()
         is_inexact = any(known.scale for known in inputs.values())
-        computed = {}
+        computed, is_lost = {}, any(known.is_lost for known in inputs.values())
         for value, output in outputs.items():
             if not dtypes.is_floating(value.dtype):
                 self.decides |= is_inexact
                 self._known[value] = Estimate(value.dtype, self._spool.keep(values(output.tensor)))
-            elif output.tensor.re.only_moves and not any(isinstance(node, graph.Cast) for node in nodes):
+            elif output.tensor.re.only_moves and not (is_lost or any(isinstance(x, graph.Cast) for x in nodes)):
                 exact = dtypes.rounded(values(output.tensor), value.dtype)
                 self._known[value] = Estimate(value.dtype, self._spool.keep(exact))
             else:
                 computed[value] = output.tensor
-        self._known |= zip(computed, self._estimated(step, list(computed.values())), strict=True)
+        self._known |= zip(computed, self._estimated(step, list(computed.values()), is_lost), strict=True)
         terms = (self._estimate(x).value.values() for x in self._reads(step) if dtypes.is_floating(x.dtype))
         results = (self._known[value].value.values() for value in computed)
         self.drift = self.drift.after(nodes, self._precision(step, nodes), terms, results)
@@ -226,13 +231,13 @@ class Stages:
             x: inexact(graph.leaf(x.data), _ANY_SHARE, gradients[0].dtype) for x in ties
         }
         tensors = [replace(x, re=node) for x, node in zip(gradients, graph.substituted(nodes, free), strict=True)]
-        return self._estimated(step, tensors)
+        return self._estimated(step, tensors, any(x.is_lost for x in (*inputs.values(), *seeds.values())))
 
-    def _estimated(self, step: Step, tensors: Sequence[Tensor]) -> list[Estimate]:
+    def _estimated(self, step: Step, tensors: Sequence[Tensor], is_lost: bool) -> list[Estimate]:
         nodes = [x.re for x in tensors]
         precision = self._precision(step, graph.walk(nodes))
         budgets = budgets_of(nodes, precision, [x.dtype for x in tensors]) if nodes else []
-        return [self._kept(x.dtype, budget.value, budget.scale) for x, budget in zip(tensors, budgets, strict=True)]
+        return [self._kept(x.dtype, own.value, own.scale, is_lost) for x, own in zip(tensors, budgets, strict=True)]
 
     def _precision(self, step: Step, nodes: Iterable[graph.Node]) -> Precision:
         casts = [node.dtype for node in nodes if isinstance(node, graph.Cast)]
@@ -243,15 +248,19 @@ class Stages:
             parts = sums[key], term
             value = np.add(*(part.value.values() for part in parts), dtype=np.float64)
             squares = sum(np.square(part.scale.values(), dtype=np.float64) for part in parts if part.scale)
-            term = self._kept(key.dtype, value, np.sqrt(squares + np.square(dtypes.unit_roundoff(key.dtype) * value)))
+            scale = np.sqrt(squares + np.square(dtypes.unit_roundoff(key.dtype) * value))
+            term = self._kept(key.dtype, value, scale, any(part.is_lost for part in parts))
         sums[key] = term
 
-    def _kept(self, dtype: str, value: np.ndarray, scale: np.ndarray) -> Estimate:
+    def _kept(self, dtype: str, value: np.ndarray, scale: np.ndarray, is_lost: bool) -> Estimate:
         if not math.isfinite(np.sum(value)):  # an infinity, as in a mask, is exact
             scale = np.where(np.isinf(value), 0.0, scale)
         with np.errstate(over="ignore"):
             narrow = np.asarray(scale, np.float64 if dtype == "float64" else np.float32)
-        return Estimate(dtype, self._spool.keep(np.asarray(value)), self._spool.keep(narrow))
+        if not (is_lost or math.isfinite(np.max(narrow, initial=0.0))):
+            is_lost = bool(np.mean(np.isfinite(value) & ~np.isfinite(narrow)) > _MOST_LOST)
+        narrow = np.full_like(narrow, np.inf) if is_lost else narrow
+        return Estimate(dtype, self._spool.keep(np.asarray(value)), self._spool.keep(narrow), is_lost)
 
 
 def _is_fewer(result: Value, terms: Iterable[Estimate]) -> bool:
