@@ -201,6 +201,25 @@ def bilinear(input1: Slot, input2: Slot, weight: Slot, bias: Slot | None) -> Cal
     return giving(call, reshape([*batch, *weight.shape[:1]]))
 
 
+@translates(
+    "_grouped_mm",
+    'Tensor([7,4],"float32"), Tensor([3,4,8],"float32"), Tensor([3],"int32")',
+    'Tensor([2,4,4],"float32"), Tensor([4,8],"float32"), Tensor([2],"int32",values=[4,8])',
+    'Tensor([4,8],"float32"), Tensor([8,4],"float32"), Tensor([3],"int32",values=[4,4,8])',
+    'Tensor([2,4,4],"float32"), Tensor([2,4,4],"float32")',
+)
+def grouped_mm(input: Slot, mat2: Slot, offs: Slot | None, out_dtype: str | None) -> Call:
+    require(input.dtype == mat2.dtype == (out_dtype or input.dtype), "the factors and the result must have one dtype")
+    return dense.grouped_matmul.call(input, mat2, offs)
+
+
+binds(
+    "F.grouped_mm",
+    lambda mat_a, mat_b, offs, out_dtype: grouped_mm(mat_a, mat_b, offs, out_dtype),
+    'Tensor([7,4],"float32"), Tensor([3,4,8],"float32"), offs=Tensor([3],"int32")',
+)
+
+
 @translates("cov", "f[2,4]", "f[2,4], correction=0, fweights=i[4], aweights=f[4]")
 def cov(input: Slot, correction: int, fweights: Slot | None, aweights: Slot | None) -> Call:
     modelled(not aweights or aweights.dtype == dtypes.real_dtype(input.dtype), "a mix of dtypes in cov")
