@@ -28,7 +28,8 @@ def unsettled(indices: Output, where: np.ndarray) -> Output:
     """The same output, of which any value is accepted at these elements: nobody documents where a NaN ranks."""
     tied, free, mask = indices.accepts, indices.free, where.reshape(indices.tensor.shape)
     assert tied and free
-    return replace(indices, accepts=lambda theirs: tied(theirs) | mask, free=lambda: free() | mask)
+    on_sample = None if mask.any() else indices.on_sample
+    return replace(indices, accepts=lambda theirs: tied(theirs) | mask, free=lambda: free() | mask, on_sample=on_sample)
 
 
 def _distinct(rng: np.random.Generator, shape: Shape, dtype: str) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 
 from gradoracle.oracle import graph
 from gradoracle.oracle.backward import with_backward
+from gradoracle.oracle.cutting.lazy_moves import Indivisible
 from gradoracle.oracle.evaluate import evaluate
 from gradoracle.oracle.graph import Node
 from gradoracle.oracle.tensor import Tensor
@@ -22,7 +23,7 @@ class SomeShares(graph.Share):
 
 
 @dataclass(eq=False, repr=False)
-class _Mixed(graph.Surrogate):
+class _Mixed(graph.Surrogate, Indivisible):
     source: Node
     group: np.ndarray
 

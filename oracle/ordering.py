@@ -153,10 +153,18 @@ class Ranking:
             distinct = (np.diff(np.sort(theirs, axis=-1), axis=-1) != 0).all(axis=-1, keepdims=True)
             return (inside & distinct & self.tied(self._flat(theirs * inside), self._flat(index))).reshape(-1)[layout]
 
+        def accepts_some(positions: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+            places, inside = layout.reshape(-1)[positions], (theirs >= 0) & (theirs < self.x.shape[-1])
+            picked = places // index.shape[-1] * self.x.shape[-1] + theirs * inside
+            _, which, times = np.unique(picked, return_inverse=True, return_counts=True)
+            return np.asarray(inside & (times[which] == 1) & self.tied(picked, self._flat(index).reshape(-1)[places]))
+
         def free() -> np.ndarray:
             return (self._runs(self._flat(index).reshape(-1))[2] > 1)[layout]
 
-        return Output(shaped(constant(index, dtype)), accepts=accepts, free=free)
+        return Output(
+            shaped(constant(index, dtype)), accepts=accepts, free=free, on_sample=SampleTest((), accepts_some)
+        )
 
     def _flat(self, index: np.ndarray) -> np.ndarray:
         starts = np.arange(int(np.prod(self.x.shape[:-1]))) * self.x.shape[-1]

@@ -133,10 +133,13 @@ def _flat(arrays: Sequence[np.ndarray]) -> np.ndarray:
 
 def _has_other_choices(nodes: Sequence[Node], known: Sequence[Truth], results: Sequence[np.ndarray]) -> bool:
     """Whether every element out of budget rests on ties whose shares do not list all the right choices."""
-    if not any(isinstance(share, SomeShares) for share in shares_in(nodes)):
+    some = [share for share in shares_in(nodes) if isinstance(share, SomeShares)]
+    if not some:
         return False
-    checks = zip(resting_on_ties(nodes), known, results, strict=True)
-    return all(((compare(t, r).used <= 1) | (False if tied is None else tied)).all() for tied, t, r in checks)
+    # The listed choices may agree on an element by chance, so ask which elements read them at all.
+    marked = evaluate(_with(nodes, some, [np.full(share.size, np.nan) for share in some]), Plain())
+    tied = [np.isnan(x) | (own is not None and own) for x, own in zip(marked, resting_on_ties(nodes), strict=True)]
+    return all(((compare(t, r).used <= 1) | free).all() for free, t, r in zip(tied, known, results, strict=True))
 
 
 def _search(

@@ -50,6 +50,10 @@ class Deferred(graph.Primitive):
     exact = estimate = error = enclose = _whole  # type: ignore[assignment]
 
 
+class Indivisible:
+    """Marks a node whose elements are tested together, so that a cut keeps all of them."""
+
+
 def deferred_in(node: Node) -> Deferred | None:
     return node.primitive if isinstance(node, graph.Custom) and isinstance(node.primitive, Deferred) else None
 

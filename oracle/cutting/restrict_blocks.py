@@ -13,7 +13,7 @@ from functools import cached_property, reduce
 import numpy as np
 
 from gradoracle.oracle import graph
-from gradoracle.oracle.cutting.lazy_moves import Plan, along, deferred_in
+from gradoracle.oracle.cutting.lazy_moves import Indivisible, Plan, along, deferred_in
 from gradoracle.oracle.cutting.repeats import layouts
 from gradoracle.oracle.deferred import periods
 from gradoracle.oracle.deferred.lazy import LARGEST_TABLE, Box, Lazy, block_of, box_shape
@@ -211,7 +211,9 @@ def _covering(node: Node, boxes: list[Box]) -> list[Box]:
     """The blocks to compute: those that lie within no other."""
     if step := deferred_in(node):
         boxes = [step.computed(node, box) for box in boxes]
-    elif isinstance(node, graph.Share | graph.Custom) and boxes:  # shares are one group; a matrix is solved whole
+    elif (
+        isinstance(node, graph.Share | Indivisible | graph.Custom) and boxes
+    ):  # shares are one group; a matrix is solved whole
         batch = getattr(getattr(node, "primitive", None), "batch_axis", None)
         boxes = [_whole(node)] if batch is None else [along(_whole(node), batch, box[batch]) for box in boxes]
     kept: list[Box] = []
@@ -344,4 +346,10 @@ def _plan_reshape(node: Node, box: Box) -> Plan:
 
 
 def _distinct(digits: np.ndarray, length: int) -> np.ndarray:
-    return np.flatnonzero(np.bincount(digits)) if length <= len(digits) else np.unique(digits)
+    """`np.unique` hashes, which is several times slower than either way."""
+    if length <= 16 * len(digits):
+        seen = np.zeros(length, bool)
+        seen[digits] = True
+        return np.flatnonzero(seen)
+    ordered = np.sort(digits)
+    return ordered[np.diff(ordered, prepend=-1) != 0]

@@ -97,3 +97,13 @@ def test_a_running_maximum_with_too_many_ties_to_list(monkeypatch, rule, statuse
 
     record = gradoracle.arbitrate("paddle.cummax", x, order=1, subjects=[FunctionSubject("cummax", run)])
     assert record.checks[-1].subjects["cummax"].status in statuses
+
+
+@pytest.mark.parametrize(
+    "line", ['paddle.sort(Tensor([4,50304],"bfloat16"))', 'paddle.topk(Tensor([40000],"bfloat16"), 20001)']
+)
+def test_a_sample_of_long_runs_is_decided_too(line):
+    pytest.importorskip("torch")
+    record = gradoracle.arbitrate(line, order=1, sample=15_000, subjects="torch")
+    assert record.verdict == "convention", record.reason
+    assert record.checks[-1].sampled
