@@ -12,6 +12,10 @@ _PER_DOUBLED_ELEMENT = 44
 """The same where float64 is judged, in double-double."""
 _PER_RESULT_ELEMENT = 176
 """The data, a reference with its radius and budget, and two subjects' results and comparisons."""
+BYTES_PER_READING = 64
+"""For each element of the results: the reference and the budgets under one more convention or algorithm."""
+_PER_UNFUSED_ELEMENT = 128
+"""Where a budget cannot be streamed, each step within a chain of maps holds its value and its running error."""
 _PER_MATRIX_ELEMENT = 200
 """The factors, inverses and residuals with which a matrix primitive is verified."""
 
@@ -22,8 +26,26 @@ def peak_bytes(roots: Sequence[Node], enough: int = 0, doubled: bool = False) ->
     A graph that is plainly within `enough` gets a quicker and higher answer.
     """
     order = graph.walk(roots)
-    if (at_most := sum(node.size for node in [*order, *roots]) * _PER_MATRIX_ELEMENT) <= enough:
+    if (at_most := _at_most(order, roots)) <= enough:
         return at_most
+    return max(_working_bytes(order, doubled), sum(root.size for root in roots) * _PER_RESULT_ELEMENT)
+
+
+def bytes_to_explain(roots: Sequence[Node], enough: int = 0, doubled: bool = False) -> int:
+    """The peak for a result that is outside its budget: other readings are worked out while the first is held."""
+    order = graph.walk(roots)
+    if (at_most := 2 * _at_most(order, roots)) <= enough:
+        return at_most
+    per_result = _PER_RESULT_ELEMENT + 2 * BYTES_PER_READING
+    scratch = _PER_UNFUSED_ELEMENT * max((node.size for node in order if isinstance(node, graph.Map)), default=0)
+    return _working_bytes(order, doubled) + scratch + sum(root.size for root in roots) * per_result
+
+
+def _at_most(order: Sequence[Node], roots: Sequence[Node]) -> int:
+    return sum(node.size for node in [*order, *roots]) * _PER_MATRIX_ELEMENT
+
+
+def _working_bytes(order: Sequence[Node], doubled: bool) -> int:
     readers: dict[Node, list[Node]] = {node: [] for node in order}
     for node in order:
         for source in node.inputs:
@@ -44,5 +66,4 @@ def peak_bytes(roots: Sequence[Node], enough: int = 0, doubled: bool = False) ->
         for owner in (owner for source in node.inputs for owner in stored[source]):
             uses[owner] -= 1
             live -= owner.size * rate * (not uses[owner])
-    results = sum(root.size for root in roots)
-    return max(peak, results * _PER_RESULT_ELEMENT)
+    return peak

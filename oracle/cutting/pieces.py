@@ -15,6 +15,7 @@ from gradoracle.oracle.cutting.restrict_blocks import Cut, Unaffordable
 from gradoracle.oracle.deferred.lazy import Box, box_shape
 from gradoracle.oracle.deferred.periods import Layout
 from gradoracle.oracle.graph import Node
+from gradoracle.oracle.resources.limits import BYTES_PER_ELEMENT, allowed_memory
 
 LARGEST_WHOLE, PIECE = 2**22, 2**18
 """Elements of the largest tensor that one sum needs: without pieces, and in one piece."""
@@ -22,23 +23,27 @@ _LARGEST_PLANNED = 2**30
 """More would take minutes."""
 
 
+def _within_memory(elements: int, share: float) -> int:
+    return min(elements, int(share * allowed_memory()) // BYTES_PER_ELEMENT)
+
+
 def in_pieces(roots: Sequence[Node]) -> list[Node]:
     """The same graph, for sampling. It is not for differentiating."""
-    order = graph.walk(roots)
-    if all(node.size <= LARGEST_WHOLE for node in order):
+    order, most = graph.walk(roots), _within_memory(LARGEST_WHOLE, 1 / 4)
+    if all(node.size <= most for node in order):
         return list(roots)
     known, new = layouts(order), dict[Node, Node]()
     for node in order:
         inputs = tuple(new[source] for source in node.inputs)
         if isinstance(node, graph.Sum) and node.size:
-            inputs = (_pieced(inputs[0], node.axis, known),)
+            inputs = (_pieced(inputs[0], node.axis, known, most),)
             known[inputs[0]] = known[node.inputs[0]]
         new[node] = node if inputs == node.inputs else replace(node, inputs=inputs)
         known[new[node]] = known[node]
     return [new[root] for root in roots]
 
 
-def _pieced(terms: Node, axis: int, known: Mapping[Node, Layout]) -> Node:
+def _pieced(terms: Node, axis: int, known: Mapping[Node, Layout], most: int) -> Node:
     length, first = terms.shape[axis], tuple(np.zeros(1, np.intp) for _ in terms.shape)
     if terms.only_moves or length > LARGEST_WHOLE:
         return terms
@@ -46,7 +51,7 @@ def _pieced(terms: Node, axis: int, known: Mapping[Node, Layout]) -> Node:
         largest = Cut([(terms, along(first, axis, None))], known, most_elements=_LARGEST_PLANNED).largest
     except Unaffordable:
         return terms
-    if largest <= max(LARGEST_WHOLE, 2 * length):
+    if largest <= max(most, 2 * length):
         return terms
     one, other = (Cut([(terms, along(first, axis, np.array([k])))], known) for k in (0, 1))
     if 2 * one.largest > largest or _share_a_rounding(one, other):
@@ -76,7 +81,7 @@ class _InPieces(Deferred):
     def _pieces(self, box: Box) -> list[np.ndarray]:
         index = box[self.axis]
         index = np.arange(self.terms.shape[self.axis]) if index is None else index
-        each = max(PIECE // self._cut(box, index[:1]).largest, 1)
+        each = max(_within_memory(PIECE, 1 / 8) // self._cut(box, index[:1]).largest, 1)
         return np.split(index, range(each, len(index), each))
 
     def layout(self, node: Node, inputs: Sequence[Layout]) -> Layout:

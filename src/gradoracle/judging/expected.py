@@ -1,17 +1,19 @@
 """What a case's subjects are held to: the reference and the budget of every quantity."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from gradoracle.judging.exemptions import off_kinks, with_exemptions
+from gradoracle.judging.exemptions import AT_KINKS, off_kinks, with_exemptions
+from gradoracle.judging.recent import Recent
 from gradoracle.oracle import dtypes, graph
 from gradoracle.oracle.budget.precision import Precision
 from gradoracle.oracle.certify import is_estimating
 from gradoracle.oracle.comparison.compare import Allowed, Comparison, Truth, allowed_in, truths
-from gradoracle.oracle.operator import Algorithm, Choice, Choices, as_set
+from gradoracle.oracle.footprint import BYTES_PER_READING
+from gradoracle.oracle.operator import Algorithm, Choices, as_set
 from gradoracle.oracle.quantity import Quantity
 from gradoracle.oracle.tensor import Tensor, estimate, values
 from gradoracle.problem import Problem
@@ -38,17 +40,29 @@ class Expected:
     device: str
     estimated: bool = False
     """The references are plain float64, and not certified."""
+    recent: Recent = field(default_factory=Recent)
+    """Shared by all the readings of a case."""
+    path: tuple[Hashable, ...] = ()
+    """How this reading came from the definition."""
     judged: dict[Hashable, tuple[Finding, Comparison]] = field(default_factory=dict, init=False)
     """Small results that have been compared, by their quantity and bits."""
-    _readings: dict[frozenset[Choice], "Expected | None"] = field(default_factory=dict, init=False)
-    _allowing: dict[str, "Expected"] = field(default_factory=dict, init=False)
+
+    def _derived(self, how: Hashable, make: Callable[[], "Expected | None"]) -> "Expected | None":
+        def placed() -> "Expected | None":
+            other = make()
+            return other and replace(other, recent=self.recent, path=path)
+
+        path, size = (*self.path, how), sum(truth.value.size for truth in self.floating.values())
+        return self.recent.get(path, size * BYTES_PER_READING, placed)
 
     def read_as(self, conventions: Choices) -> "Expected | None":
         """None if the call is illegal under those definitions."""
-        if (chosen := as_set(conventions)) not in self._readings:
-            other = self.problem.read_as(chosen)
-            self._readings[chosen] = expected_of(other, self.device) if other else None
-        return self._readings[chosen]
+
+        def make() -> "Expected | None":
+            other = self.problem.read_as(conventions)
+            return expected_of(other, self.device) if other else None
+
+        return self._derived(as_set(conventions), make)
 
     @property
     def algorithms(self) -> list[Algorithm]:
@@ -64,17 +78,26 @@ class Expected:
     def _float16_gradients(self) -> list[Quantity]:
         return [quantity for quantity, truth in self.floating.items() if quantity.order and truth.dtype == "float16"]
 
+    def graphs_under(self, algorithms: Sequence[Algorithm]) -> Problem | None:
+        """Declared precisions do not change the graphs, so the result may have the request of another reading."""
+        if not (chosen := as_set(algorithms) - GENERIC):
+            return self.problem
+        size = BYTES_PER_READING // 4 * sum(truth.value.size for truth in self.floating.values())
+        return self.recent.get((self.problem.chosen, chosen), size, lambda: self.problem.read_as(chosen))
+
     def computed_by(self, algorithms: Sequence[Algorithm]) -> "Expected | None":
         """The same references, with room for these algorithms' rounding. None if they do not apply."""
-        if (chosen := as_set(algorithms)) not in self._readings:
+        chosen = as_set(algorithms)
+
+        def make() -> "Expected | None":
             if SUBNORMAL_STEPS in chosen:
                 rest = [algorithm for algorithm in algorithms if algorithm != SUBNORMAL_STEPS]
                 without = self.computed_by(rest) if rest else self
-                self._readings[chosen] = without and without._with_subnormal_steps()
-            else:
-                other = self.problem.read_as(chosen - GENERIC)
-                self._readings[chosen] = self._with_room_for(other, algorithms) if other else None
-        return self._readings[chosen]
+                return without and without._with_subnormal_steps()
+            other = self.graphs_under(algorithms)
+            return self._with_room_for(other, algorithms) if other else None
+
+        return self._derived(chosen, make)
 
     def _with_subnormal_steps(self) -> "Expected":
         truths = {q: self.floating[q] for q in self._float16_gradients}
@@ -84,24 +107,26 @@ class Expected:
 
     def _with_room_for(self, other: Problem, algorithms: Sequence[Algorithm]) -> "Expected":
         shared = [q for q, t in self.floating.items() if q in other.nodes and other.nodes[q].shape == t.value.shape]
-        precision = replace(precision_of(other), staged=STAGED_SUMS in algorithms)
-        wider = any(algorithm.widens for algorithm in algorithms) and other.precision in dtypes.HALVES
-        if wider:
-            precision = Precision.of(["float32"])
-        elif UNPROMOTED in algorithms:
-            shared, precision = [q for q in shared if q.order], replace(precision, finest=precision.dtype)
+        precision, wider = (
+            precision_under(other, algorithms, self.problem.request.allow),
+            _runs_wider(other, algorithms),
+        )
+        if UNPROMOTED in algorithms and not wider:
+            shared = [q for q in shared if q.order]
         rooms = self._rooms(other, shared, precision)
         return replace(self, floating=self.floating | {q: self.floating[q].widened(rooms[q], wider) for q in shared})
 
     def allowing(self, name: str) -> "Expected":
         """The same references, with the budgets that declaring this precision would give."""
-        if name not in self._allowing:
+
+        def make() -> "Expected":
             request = replace(self.problem.request, allow=tuple(sorted({*self.problem.request.allow, name})))
             problem = replace(self.problem, request=request)
             rooms = self._rooms(self.problem, list(self.floating), precision_of(problem))
             floating = {quantity: truth.within(rooms[quantity]) for quantity, truth in self.floating.items()}
-            self._allowing[name] = replace(self, problem=problem, floating=floating)
-        return self._allowing[name]
+            return replace(self, problem=problem, floating=floating)
+
+        return self._derived(name, make) or self
 
     def _rooms(self, problem: Problem, quantities: list[Quantity], precision: Precision) -> dict[Quantity, Allowed]:
         graphs = in_stages(problem) if precision.staged else problem.nodes
@@ -112,7 +137,7 @@ class Expected:
     def off_kinks(self) -> "Expected":
         """Judges no second derivative in an element whose first one is a matter of choice: none exists there."""
         freed = off_kinks(self.problem, self.floating)
-        return replace(self, floating=self.floating | freed) if freed else self
+        return replace(self, floating=self.floating | freed, path=(*self.path, AT_KINKS)) if freed else self
 
 
 def expected_of(problem: Problem, device: str = "auto") -> Expected:
@@ -142,13 +167,24 @@ def in_stages(problem: Problem) -> dict[Quantity, graph.Node]:
     return {quantity: new[node] for quantity, node in problem.nodes.items()}
 
 
-def precision_of(problem: Problem) -> Precision:
+def precision_of(problem: Problem, allow: Sequence[str] | None = None) -> Precision:
     """From the case's tensors, and from any narrower dtype that it casts to on the way."""
     outputs = [output.tensor for output in problem.outputs if output]
     names = [problem.precision, *(slot.dtype for slot in problem.slots), *(x.dtype for x in outputs)]
     casts = {x.dtype for x in graph.walk(part for x in outputs for part in x.parts) if isinstance(x, graph.Cast)}
     names.append(dtypes.coarsest([*names, *casts]))
-    return Precision.of(names, problem.request.allow)
+    return Precision.of(names, problem.request.allow if allow is None else allow)
+
+
+def _runs_wider(problem: Problem, algorithms: Sequence[Algorithm]) -> bool:
+    return any(algorithm.widens for algorithm in algorithms) and problem.precision in dtypes.HALVES
+
+
+def precision_under(problem: Problem, algorithms: Sequence[Algorithm], allow: Sequence[str]) -> Precision:
+    if _runs_wider(problem, algorithms):
+        return Precision.of(["float32"])
+    precision = replace(precision_of(problem, allow), staged=STAGED_SUMS in algorithms)
+    return replace(precision, finest=precision.dtype) if UNPROMOTED in algorithms else precision
 
 
 def _bits(tensor: Tensor) -> np.ndarray:

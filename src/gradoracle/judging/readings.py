@@ -9,6 +9,7 @@ import numpy as np
 
 from gradoracle.judging.expected import Expected
 from gradoracle.judging.face_value import CLEARED, OUTSIDE, FaceValue
+from gradoracle.judging.probes import is_dear, may_explain
 from gradoracle.judging.saved import is_refuted, shown_by_forward
 from gradoracle.oracle import dtypes
 from gradoracle.oracle.operator import Algorithm, Convention
@@ -21,14 +22,16 @@ _SAME = 1000
 _OPEN = (OUTSIDE, "wrong", "missing")
 
 
-def by_algorithms(face: FaceValue) -> dict[Quantity, Finding]:
-    """The findings, with those that a named algorithm accounts for replaced."""
+def by_algorithms(face: FaceValue, dear: bool = True) -> dict[Quantity, Finding]:
+    """The findings, with those that a named algorithm accounts for replaced. Mere advice skips the `dear` ones."""
     found, problem = dict(face.findings), face.expected.problem
     doubted = [q for q, finding in found.items() if finding.status == "undecided" and "test" in finding.extra]
     open_ = [q for q, finding in found.items() if finding.status == OUTSIDE] + doubted
     if not open_ or problem.request.strict:
         return found
     for algorithms in _tries(face.expected.algorithms, problem.precision):
+        if open_ and is_dear(face, algorithms) and not (dear and may_explain(face, algorithms, open_)):
+            continue
         if open_ and (other := face.expected.computed_by(algorithms)):
             under = FaceValue(other, face.submission)
             again = dict(under.findings)
@@ -115,15 +118,15 @@ def _explains_some(face: FaceValue, reading: FaceValue, quantity: Quantity) -> b
 
 def _readings(expected: Expected, framework: str | None) -> Iterator[tuple[tuple[Convention, ...], Expected]]:
     """The fewest conventions first. Following one may bring the formula to ask about another."""
-    waiting: deque[tuple[tuple[Convention, ...], Expected]] = deque([((), expected)])
+    waiting: deque[tuple[tuple[Convention, ...], list[Convention]]] = deque([((), expected.problem.conventions)])
     seen: set[frozenset[Convention]] = {frozenset()}
     while waiting:
-        chosen, under = waiting.popleft()
-        for convention in under.problem.conventions:
+        chosen, asked = waiting.popleft()
+        for convention in asked:
             more = frozenset([*chosen, convention])
             theirs = framework is None or convention.framework in (None, framework)
             if theirs and more not in seen and len(seen) <= MOST_READINGS:
                 seen.add(more)
                 if other := expected.read_as(more):
                     yield (*chosen, convention), other
-                    waiting.append(((*chosen, convention), other))
+                    waiting.append(((*chosen, convention), other.problem.conventions))

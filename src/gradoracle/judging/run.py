@@ -1,5 +1,6 @@
 """Runs the subjects on one case and rules on what they return."""
 
+import gc
 import logging
 import time
 from collections.abc import Generator, Mapping, Sequence
@@ -19,6 +20,7 @@ from gradoracle.judging.fused import is_worth_fusing, passing_record
 from gradoracle.judging.sampled import arbitrate_sample, framework_of, runs_on_host
 from gradoracle.judging.slowness import unless_slow
 from gradoracle.judging.status import Submission
+from gradoracle.judging.tight import is_tight, tight_record
 from gradoracle.judging.verdict import record_of
 from gradoracle.oracle import dtypes
 from gradoracle.oracle.errors import CaseError, TooLarge
@@ -31,6 +33,9 @@ from gradoracle.sampling.room import require_room_for_inputs
 
 MOST_HELD = 20_000
 """Elements, in the tensors of a case that may wait between its stages, beside others."""
+
+_SLOW = 2.0
+"""Seconds."""
 
 T = TypeVar("T")
 Staged = Generator[None, None, T]
@@ -81,6 +86,8 @@ def arbitrate_in_stages(
             record = Record(request, *refusal(error))
         seconds += time.perf_counter() - start
         if record:
+            if seconds > _SLOW:  # its arrays lie in cycles, and would count against the next case's memory
+                gc.collect()
             return replace(record, seconds=seconds)
         yield
 
@@ -122,6 +129,10 @@ def _elements(problem: Problem) -> int:
     return sum(x.size for x in (*problem.inputs, *problem.quantities.values()))
 
 
+def _is_tight(problem: Problem) -> bool:
+    return _elements(problem) > MOST_HELD and is_tight(problem)
+
+
 def refusal(error: Exception) -> tuple[str, str]:
     """The verdict and the reason for a case that raised."""
     if isinstance(error, CaseError):
@@ -152,7 +163,7 @@ def _run_beside_reference(
     for subject in subjects:
         subject.submit(job)
     try:
-        expected = None if is_worth_fusing(problem) else expected_of(problem, device)
+        expected = None if is_worth_fusing(problem) or _is_tight(problem) else expected_of(problem, device)
     finally:
         outcomes = [subject.collect() for subject in subjects]
     return outcomes, expected
@@ -177,6 +188,8 @@ def arbitrate_outcomes(
     }
     if expected is None and (record := passing_record(problem, submissions, device)):
         return record
+    if expected is None and _is_tight(problem):
+        return tight_record(problem, submissions, device, diagnose)
     return record_of(expected or expected_of(problem, device), submissions, diagnose)
 
 

@@ -95,18 +95,27 @@ def _run(subject: Subject, job: Job, problem: SampledProblem, needs: Sequence[in
 
 
 def record_of_sample(
-    problem: SampledProblem, submissions: Mapping[str, Submission], device: str = "auto", diagnose: bool = True
+    problem: SampledProblem,
+    submissions: Mapping[str, Submission],
+    device: str = "auto",
+    diagnose: bool = True,
+    suspects: Mapping[str, Mapping[Quantity, Elements]] | None = None,
 ) -> Record:
-    """Each outcome is one that `ScanJob.scanned` has cut down."""
+    """Each outcome is one that `ScanJob.scanned` has cut down. `suspects` are judged besides, for each subject."""
     expected = expected_of(problem, device)
     record = record_of(expected, submissions, diagnose and not problem.is_tiled)
     checks = _located(record, problem, problem.positions)
     severities = [record.severity]
     for name, submission in submissions.items():
-        for look in (_among_repeats(problem, expected, name, submission), _at_peaks(problem, name, submission, device)):
+        looks = [
+            _among_repeats(problem, expected, name, submission),
+            _at_peaks(problem, name, submission, device),
+            _at_elements(problem, name, submission, (suspects or {}).get(name, {}), device, explained=True),
+        ]
+        for look in looks:
             for key, check in look.items():
                 finding, first = check.subjects[name], checks[key].subjects[name]
-                if finding.blamed > first.blamed or (finding.status, first.status) == ("undecided", "correct"):
+                if finding.blamed > first.blamed or (first.status == "correct" and _says_more(finding, first)):
                     subjects = checks[key].subjects | {name: finding}
                     checks[key] = replace(checks[key], subjects=subjects, worst=checks[key].worst or check.worst)
                     severities.append(finding.extra.get("severity"))
@@ -127,6 +136,11 @@ def record_of_sample(
     return replace(
         record, severity=None if problem.out_of_reach and not blame else highest(severities), extra=extra, **changes
     )
+
+
+def _says_more(finding: Finding, correct: Finding) -> bool:
+    names_algorithm = "algorithm" in finding.extra and "algorithm" not in correct.extra
+    return finding.status in ("undecided", "convention") or (finding.status == "correct" and names_algorithm)
 
 
 def _as_far_as_known(finding: Finding, problem: SampledProblem, quantity: Quantity) -> Finding:
@@ -206,9 +220,17 @@ def _at_peaks(problem: SampledProblem, name: str, submission: Submission, device
 
 
 def _at_elements(
-    problem: SampledProblem, name: str, submission: Submission, elements: Mapping[Quantity, Elements], device: str
+    problem: SampledProblem,
+    name: str,
+    submission: Submission,
+    elements: Mapping[Quantity, Elements],
+    device: str,
+    explained: bool = False,
 ) -> dict[str, Check]:
-    """Gives each its own reference. A few elements can show a fault, and are too few to clear a check."""
+    """Gives each its own reference. A few elements can show a fault, and are too few to clear a check.
+
+    With `explained`, checks that are not blamed come back too, to say which reading accounts for the elements.
+    """
     samples = {}
     for quantity, (positions, _) in elements.items():
         sample = single_elements(problem.samples[quantity].shape, positions)
@@ -225,7 +247,7 @@ def _at_elements(
         if not len(values):
             unknown = Finding("undecided", detail="an element outside the sample looks wrong, and is out of reach")
             checks[key] = replace(checks[key], subjects={name: unknown})
-        elif not checks[key].subjects[name].blamed:
+        elif not (explained or checks[key].subjects[name].blamed):
             del checks[key]
     return checks
 

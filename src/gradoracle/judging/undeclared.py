@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gradoracle.judging.face_value import CLEARED, FaceValue
+from gradoracle.judging.probes import LEAST_PROBED
 from gradoracle.judging.readings import by_algorithms
 from gradoracle.judging.status import Assessment
 from gradoracle.oracle import dtypes
@@ -21,6 +22,8 @@ _NAMES = {
 }
 _TF32_DROPS = 13
 """Bits of a float32."""
+_HELPS = 0.5
+"""In a large tensor, a precision that leaves more of the error is not tried with each algorithm besides."""
 _LEAST_USED = 0.005
 """Of the wider budget, by the worst element. A kernel that really has a precision uses a share of its budget."""
 
@@ -33,7 +36,9 @@ def undeclared_allowance(assessment: Assessment, quantity: Quantity) -> str | No
     truth = expected.floating[quantity]
     for name in allowances_that_matter([expected.problem.nodes[quantity]], truth.precision):
         face = FaceValue(expected.allowing(name), assessment.submission)
-        finding = by_algorithms(face)[quantity]
+        finding = face.findings[quantity]
+        if truth.value.size < LEAST_PROBED or face.comparisons[quantity].worst < _HELPS * comparison.worst:
+            finding = by_algorithms(face, dear=False)[quantity]
         # Where the wider budget is so wide that the check is undecided, any bug would pass too.
         fits = finding.status in CLEARED and (finding.status != "undecided" or _is_shown(assessment, quantity, name))
         if fits and face.comparisons[quantity].worst >= _LEAST_USED:

@@ -20,7 +20,7 @@ from gradoracle.oracle.cutting.restrict_blocks import Cut, Unaffordable
 from gradoracle.oracle.deferred.lazy import Lazy, at, box_shape
 from gradoracle.oracle.errors import TooLarge
 from gradoracle.oracle.evaluate import evaluate
-from gradoracle.oracle.footprint import peak_bytes
+from gradoracle.oracle.footprint import bytes_to_explain, peak_bytes
 from gradoracle.oracle.kinks import on_kinks
 from gradoracle.oracle.operator import Choice, Choices, Output, as_set
 from gradoracle.oracle.quantity import Quantity
@@ -191,6 +191,12 @@ def deferred(
         return SampledProblem(**_fields(prepare(request, case, given)))
 
 
+def as_deferred(problem: Problem) -> SampledProblem:
+    """`deferred`, for a case that has its data."""
+    with deferring():
+        return SampledProblem(**_fields(problem.read_as(None) or problem))
+
+
 def sampled(problem: SampledProblem) -> SampledProblem:
     """With as many elements of each quantity as the request asks for, or as a few seconds allow."""
     asked = problem.request.sample
@@ -199,15 +205,25 @@ def sampled(problem: SampledProblem) -> SampledProblem:
     count, work = (asked, 10 * WORK) if isinstance(asked, int) else (TABLE, WORK)
     count = min(count, max(allowed_memory() // (_BYTES_PER_SAMPLED * max(len(tensors), 1)), 1))
     rng = generators(problem.case, problem.request.seed)
-    samples = {}
-    with deferring():
-        for quantity, tensor in tensors.items():
-            test = (output := problem.output(quantity)) and output.on_sample
-            stream = rng(quantity.kind, quantity.position)
-            samples[quantity] = choose(
-                tensor, known, count, work / len(tensors), stream, test.whole_axes if test else ()
-            )
-    return off_kinks(_within_memory(problem.with_samples(samples)))
+
+    def with_work(work: float) -> SampledProblem:
+        samples = {}
+        with deferring():
+            for quantity, tensor in tensors.items():
+                test = (output := problem.output(quantity)) and output.on_sample
+                stream = rng(quantity.kind, quantity.position)
+                samples[quantity] = choose(
+                    tensor, known, count, work / len(tensors), stream, test.whole_axes if test else ()
+                )
+        return problem.with_samples(samples)
+
+    cut = with_work(work)
+    nodes, memory = list(cut.nodes.values()), allowed_memory()
+    if (needed := bytes_to_explain(nodes, memory, problem.precision == "float64")) > memory:
+        # Only as much of the allowance as the first sample used counts.
+        used = sum(node.size for node in graph.walk(nodes) if not node.only_moves)
+        cut = with_work(min(work, used) * memory / needed / 2)
+    return off_kinks(_within_memory(cut))
 
 
 def _within_memory(problem: SampledProblem) -> SampledProblem:
