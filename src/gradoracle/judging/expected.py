@@ -83,7 +83,7 @@ class Expected:
         if not (chosen := as_set(algorithms) - GENERIC):
             return self.problem
         size = BYTES_PER_READING // 4 * sum(truth.value.size for truth in self.floating.values())
-        return self.recent.get((self.problem.chosen, chosen), size, lambda: self.problem.read_as(chosen))
+        return self.recent.get((Problem, self.problem.chosen, chosen), size, lambda: self.problem.read_as(chosen))
 
     def computed_by(self, algorithms: Sequence[Algorithm]) -> "Expected | None":
         """The same references, with room for these algorithms' rounding. None if they do not apply."""
