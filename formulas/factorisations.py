@@ -36,11 +36,20 @@ from gradoracle.oracle.tensor import Tensor, constant, estimate, frozen, values
 from gradoracle.oracle.tensor_ops import concat, padded, take_along, where
 
 
+def _has_factor(a: np.ndarray) -> bool:
+    """Far quicker than the eigenvalues, which only tell a singular matrix from an indefinite one."""
+    try:
+        np.linalg.cholesky(a)
+    except np.linalg.LinAlgError:
+        return False
+    return True
+
+
 @operator(x=DEFINITE)
 @by_matrices
 def cholesky(x: Tensor, upper: bool = False) -> Output:
     a = as_hermitian(x, upper)
-    if a.size and np.isfinite(data := estimate(a)).all():
+    if a.size and np.isfinite(data := estimate(a)).all() and not _has_factor(data):
         spectrum = np.linalg.eigvalsh(data)
         require(np.all(spectrum[..., 0] >= -1e-12 * spectrum[..., -1]), "the matrix is not positive definite")
     factor = algebra.lower(Cholesky()(a)[0])

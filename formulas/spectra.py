@@ -11,20 +11,23 @@ import sympy
 from gradoracle.formulas.catalogue import operator
 from gradoracle.formulas.factorisations import completed, free_where
 from gradoracle.formulas.norms import vector_norm
+from gradoracle.formulas.shared.algorithms import FLIPPED_VECTORS
 from gradoracle.formulas.shared.matrices import HERMITIAN, REGULAR, as_hermitian, canonical, fragile, lost
 from gradoracle.oracle import dtypes, graph
 from gradoracle.oracle.batching import by_matrices
+from gradoracle.oracle.budget.inexact import inexact
 from gradoracle.oracle.domains import Domain, Reals
 from gradoracle.oracle.errors import require
 from gradoracle.oracle.matrix.algebra import adjoint, by_group, require_matrices, zeros
 from gradoracle.oracle.matrix.spectral import Eigen, Singular
 from gradoracle.oracle.matrix.systems import PseudoInverse, inverse
-from gradoracle.oracle.operator import Output, convention
+from gradoracle.oracle.operator import Output, convention, follows
 from gradoracle.oracle.ordering import extreme
 from gradoracle.oracle.scalar.formula import Formula
 from gradoracle.oracle.tensor import Tensor, apply, constant, values
 from gradoracle.oracle.tensor_ops import full, reduced_shape, total
 
+MANY_VECTORS = 128
 _COS = Formula(lambda x: sympy.cos(x))
 _SIGN = Formula(lambda x: sympy.sign(x))
 
@@ -33,7 +36,18 @@ def _phases(vectors: Tensor) -> Tensor:
     """The factor for each column v that makes Σ vₖ·cos k positive. For algebraic numbers that sum is never zero."""
     probe = apply(_COS, np.arange(vectors.shape[-2])[None]).typed(vectors.real.dtype)
     z = probe @ vectors
-    return z.conj() / (z.real**2 + z.imag**2) ** 0.5 if z.is_complex else apply(_SIGN, z)
+    if z.is_complex:
+        return z.conj() / (z.real**2 + z.imag**2) ** 0.5
+    signs = apply(_SIGN, z)
+    if vectors.shape[-1] < MANY_VECTORS or follows(FLIPPED_VECTORS):
+        return signs
+    # A flip is within the budget of a few vectors, and seldom happens. Allowing for it would blur every gradient.
+    return Tensor(signs.dtype, inexact(signs.re, 0.0, signs.dtype))
+
+
+def _in_phase(vectors: Tensor, phases: Tensor) -> Output:
+    """Among many vectors some phase is always in doubt, which leaves the others as certain as they were."""
+    return canonical(vectors * phases, vectors if vectors.shape[-1] >= MANY_VECTORS else None)
 
 
 def _triangle(uplo: str) -> bool:
@@ -45,7 +59,7 @@ def _triangle(uplo: str) -> bool:
 @by_matrices
 def eigh(x: Tensor, uplo: str = "L") -> list[Any]:
     spectrum, vectors = Eigen(hermitian=True)(as_hermitian(x, _triangle(uplo)))
-    return [spectrum.real[..., 0, :], canonical(vectors * _phases(vectors))]
+    return [spectrum.real[..., 0, :], _in_phase(vectors, _phases(vectors))]
 
 
 @operator(x=HERMITIAN)
@@ -63,7 +77,7 @@ def _in_the_plane(x: Tensor) -> Tensor:
 @by_matrices
 def eig(x: Tensor) -> list[Any]:
     spectrum, vectors = Eigen(hermitian=False)(_in_the_plane(x))
-    return [Output(spectrum[..., 0, :], canonical=True), canonical(vectors * _phases(vectors))]
+    return [Output(spectrum[..., 0, :], canonical=True), _in_phase(vectors, _phases(vectors))]
 
 
 @operator()
@@ -89,7 +103,8 @@ def svd(x: Tensor, full_matrices: bool = False) -> list[Any]:
     """U, S and Vᴴ. V's columns set the phases."""
     u, s, v = _triplets(x)
     phases = _phases(v)
-    u, v = u * phases, v * phases
+    left, right = _in_phase(u, phases), _in_phase(v, phases)
+    u, v = left.tensor, right.tensor
     if full_matrices and _is_wide(x):
         whole = completed(v)
         assert whole.accepts and whole.free
@@ -97,8 +112,8 @@ def svd(x: Tensor, full_matrices: bool = False) -> list[Any]:
         rows = replace(
             whole, tensor=adjoint(whole.tensor), accepts=lambda theirs: accepts(theirs.mT).mT, free=lambda: free().mT
         )
-        return [canonical(u), s[..., 0, :], rows]
-    return [completed(u) if full_matrices and _is_wide(x.mT) else canonical(u), s[..., 0, :], canonical(adjoint(v))]
+        return [left, s[..., 0, :], rows]
+    return [completed(u) if full_matrices and _is_wide(x.mT) else left, s[..., 0, :], replace(right, tensor=adjoint(v))]
 
 
 @operator(x=REGULAR)

@@ -1,9 +1,11 @@
 """What the matrix primitives share: batches, complex numbers and several results, packed into one real node."""
 
 import contextlib
+import hashlib
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from contextvars import ContextVar
 from functools import partial, reduce
 from operator import itemgetter
 from typing import Any, ClassVar, TypeVar
@@ -12,6 +14,7 @@ import numpy as np
 from flint import acb, arb
 
 from gradoracle.oracle import graph
+from gradoracle.oracle.context import setting
 from gradoracle.oracle.errors import TooLarge
 from gradoracle.oracle.graph import Custom, Node, Primitive
 from gradoracle.oracle.matrix.enclosure import UP, Enclosure, from_parts
@@ -36,6 +39,21 @@ MOST_VERIFIED_WORK = 2 * 4096**3
 _ARB_IS_QUICKER = 80
 """Up to this side."""
 _LONG_DOUBLE_SIDE = 64
+LEAST_CHECKED = 2**19
+"""Entries. From here on, LAPACK's results for a matrix are checked by their residuals before a budget rests on them."""
+_RESIDUAL = 2.0**-40
+"""Relative. A stable algorithm leaves a thousandth of it, and float32 cannot see 60,000 times as much."""
+_REMEMBERED = 2
+
+Identity = tuple[Matrices, Matrices]
+"""Two products that are equal. One of no factors is the identity matrix."""
+
+_remembered: ContextVar[dict[Hashable, np.ndarray] | None] = ContextVar("remembered", default=None)
+
+
+def remembering() -> contextlib.AbstractContextManager[Any]:
+    """Within it, LAPACK's last few results are kept. A verdict asks for the first factorisation many times."""
+    return setting(_remembered, {})
 
 
 class MatrixFunction(Primitive):
@@ -61,6 +79,17 @@ class MatrixFunction(Primitive):
     @abstractmethod
     def floats(self, *operands: np.ndarray) -> Matrices:
         """The results by LAPACK."""
+
+    def identities(self, results: Matrices, operands: Matrices) -> Sequence[Identity]:
+        """What defines the results, where a product can show it."""
+        return ()
+
+    @property
+    def has_identities(self) -> bool:
+        return type(self).identities is not MatrixFunction.identities
+
+    def is_checked(self, node: Node) -> bool:
+        return self.has_identities and math.prod(node.inputs[0].shape[2:]) >= LEAST_CHECKED
 
     @abstractmethod
     def rounding(self, results: Matrices, operands: Matrices, errors: Matrices) -> Matrices:
@@ -119,15 +148,32 @@ class MatrixFunction(Primitive):
         return Ball(hi, None, above_underflow((radius + np.abs(lo)) * UP))
 
     def estimate(self, *operands: np.ndarray) -> np.ndarray:
-        found = self._each(self._finite_floats, list(map(_joined, operands)), operands, complex("nan+nanj"), complex)
-        return np.stack([found.real, found.imag][: len(operands[0])])
+        if (kept := _remembered.get()) is None:
+            return self._estimate(operands)
+        key = (self, *((x.shape, hashlib.sha1(np.ascontiguousarray(x).data).digest()) for x in operands))
+        if key not in kept and len(kept) == _REMEMBERED:
+            kept.popitem()  # the first is the forward's
+        if key not in kept:
+            kept[key] = self._estimate(operands)
+        return kept[key]
+
+    def _estimate(self, operands: Matrices) -> np.ndarray:
+        stacks = list(map(_joined, operands))
+        if len(operands[0]) == 1:
+            return self._each(self._finite_floats, stacks, operands, math.nan, float)[None]
+        found = self._each(self._finite_floats, stacks, operands, complex("nan+nanj"), complex)
+        return np.stack([found.real, found.imag])
 
     def error(self, result: np.ndarray, operands: Sequence[np.ndarray], errors: Sequence[np.ndarray]) -> np.ndarray:
         shapes, count = self.shapes(*(x.shape[2:] for x in operands)), len(operands)
 
         def rounding(results: np.ndarray, *matrices: np.ndarray) -> Matrices:
             _require_finite(results, *matrices)
-            return self.rounding(_split(results, shapes), matrices[:count], matrices[count:])
+            found = _split(results, shapes)
+            identities = self.identities(found, matrices[:count]) if matrices[0].size >= LEAST_CHECKED else ()
+            if not all(map(_holds, identities)):
+                raise np.linalg.LinAlgError
+            return self.rounding(found, matrices[:count], matrices[count:])
 
         stacks = [_joined(result), *map(_joined, operands), *(np.abs(_joined(error)) for error in errors)]
         found = self._each(rounding, stacks, operands, math.inf, float)
@@ -160,6 +206,22 @@ class MatrixFunction(Primitive):
 
 def _work(count: int, shapes: Sequence[Shape], least_side: int) -> int:
     return count * max(min(shapes[0]) ** 2 * max(map(max, shapes)), least_side**3)
+
+
+def _holds(identity: Identity) -> bool:
+    """On random vectors, as Freivalds tests a product. A factor of one axis is a diagonal."""
+    vectors = np.random.default_rng(0).normal(size=(identity[0][-1].shape[-1], 4))
+
+    def applied(factors: Matrices) -> tuple[np.ndarray, float]:
+        """The product, and the size of the terms that were added for it."""
+        product, size = vectors, float(np.linalg.norm(vectors))
+        for factor in reversed(factors):
+            product = factor[:, None] * product if factor.ndim == 1 else factor @ product
+            size *= float(np.linalg.norm(factor)) / math.sqrt(factor.shape[-1])
+        return product, size
+
+    (left, of_left), (right, of_right) = map(applied, identity)
+    return bool(np.linalg.norm(left - right) <= _RESIDUAL * (of_left + of_right))
 
 
 def _require_finite(*arrays: np.ndarray) -> None:
@@ -195,13 +257,21 @@ def _split(entries: Packed, shapes: Sequence[Shape]) -> list[Packed]:
 
 def spread(*factors: np.ndarray) -> np.ndarray:
     """The root-sum-square of the terms in each entry of a matrix product: how independent errors travel through it."""
-    sizes = [np.abs(factor) for factor in factors]
+    sizes = [np.abs(factor).astype(np.float64, copy=False) for factor in factors]
     if max(min(np.shape(size)[-2:]) for size in sizes) <= _LONG_DOUBLE_SIDE:
         return np.sqrt(reduce(np.matmul, (size.astype(np.longdouble) ** 2 for size in sizes))).astype(np.float64)
     # BLAS has no long double. So that no square underflows, an entry counts as at least 1e-50 of the largest.
-    scales = [size.max(initial=0.0, where=np.isfinite(size)) or 1.0 for size in sizes]
-    squares = (np.maximum(size / scale, 1e-50 * (size > 0)) ** 2 for size, scale in zip(sizes, scales, strict=True))
-    return np.sqrt(reduce(np.matmul, squares)) * math.prod(scales)
+    scales = [_largest_finite(size) or 1.0 for size in sizes]
+    for size, scale in zip(sizes, scales, strict=True):
+        occupied = size > 0
+        size /= scale
+        np.square(np.maximum(size, 1e-50, out=size, where=occupied), out=size)
+    return np.sqrt(reduce(np.matmul, sizes)) * math.prod(scales)
+
+
+def _largest_finite(sizes: np.ndarray) -> float:
+    largest = sizes.max(initial=0.0)
+    return float(largest if np.isfinite(largest) else sizes.max(initial=0.0, where=np.isfinite(sizes)))
 
 
 def roundings_of_sum(terms: int) -> float:

@@ -14,7 +14,7 @@ from gradoracle.oracle import graph
 from gradoracle.oracle.matrix import balls, eigenpairs, residuals
 from gradoracle.oracle.matrix.algebra import adjoint, diagonal, on_diagonal, times_i, with_slopes_of
 from gradoracle.oracle.matrix.enclosure import Enclosure
-from gradoracle.oracle.matrix.function import Matrices, MatrixFunction, spread
+from gradoracle.oracle.matrix.function import Identity, Matrices, MatrixFunction, spread
 from gradoracle.oracle.matrix.systems import SVD_ROUNDINGS, normwise_error, solve
 from gradoracle.oracle.tensor import Tensor, estimate
 from gradoracle.oracle.tiers.arb import each
@@ -52,15 +52,28 @@ class Eigen(MatrixFunction):
     def floats(self, *operands: np.ndarray) -> Matrices:
         return eigenpairs.approximate(operands[0], self.hermitian)[: 1 + self.vectors]
 
+    def identities(self, results: Matrices, operands: Matrices) -> Sequence[Identity]:
+        if not self.has_identities:
+            return ()
+        values, v = results
+        return [([v, values[0], v.conj().T], operands), ([v.conj().T, v], [])]
+
+    @property
+    def has_identities(self) -> bool:
+        return self.vectors and self.hermitian
+
     def rounding(self, results: Matrices, operands: Matrices, errors: Matrices) -> Matrices:
         """A value's condition number is the length of its left eigenvector."""
         (a,), n = operands, len(operands[0])
-        vectors = eigenpairs.approximate(a, self.hermitian)[1]
         # The QR iteration on a full Hessenberg matrix rounds each entry many more times than on a tridiagonal one.
         size = normwise_error(a, errors[0], 4 if self.hermitian else 6)
-        change = size * spread(np.linalg.inv(vectors), np.ones((n, 1)))
-        of_vectors = np.hypot(2 * n**0.25, spread(vectors, _mixing(results[0], change)))
-        return [change, of_vectors][: 1 + self.vectors]
+        change = np.full((n, 1), size)
+        if not self.hermitian:
+            vectors = results[1] if self.vectors else eigenpairs.approximate(a, False)[1]
+            change = size * spread(np.linalg.inv(vectors), np.ones((n, 1)))
+        if not self.vectors:
+            return [change]
+        return [change, np.hypot(2 * n**0.25, spread(results[1], _mixing(results[0], change)))]
 
     def rule(self, operands: Sequence[Tensor], results: Sequence[Tensor], weights: Sequence[Tensor]) -> list[Tensor]:
         values, v = results if self.vectors else replace(self, vectors=True)(*operands)
@@ -103,6 +116,16 @@ class Singular(MatrixFunction):
     def floats(self, *operands: np.ndarray) -> Matrices:
         u, s, vh = np.linalg.svd(operands[0], full_matrices=False)
         return [s, u, vh.conj().T][: 1 + 2 * self.vectors]
+
+    def identities(self, results: Matrices, operands: Matrices) -> Sequence[Identity]:
+        if not self.has_identities:
+            return ()
+        s, u, v = results
+        return [([u, s[0], v.conj().T], operands), *(([x.conj().T, x], []) for x in (u, v))]
+
+    @property
+    def has_identities(self) -> bool:
+        return self.vectors
 
     def rounding(self, results: Matrices, operands: Matrices, errors: Matrices) -> Matrices:
         (m, n), s = operands[0].shape, results[0].real

@@ -10,8 +10,8 @@ import scipy.linalg
 
 from gradoracle.oracle.matrix import balls, residuals
 from gradoracle.oracle.matrix.algebra import adjoint, identity, times_i
-from gradoracle.oracle.matrix.enclosure import Enclosure, Inverse, arb_precision, exact, from_arb
-from gradoracle.oracle.matrix.function import Matrices, MatrixFunction, roundings_of_sum, spread
+from gradoracle.oracle.matrix.enclosure import Enclosure, Inverse, arb_precision, exact, from_arb, inverted
+from gradoracle.oracle.matrix.function import Identity, Matrices, MatrixFunction, roundings_of_sum, spread
 from gradoracle.oracle.tensor import Tensor
 from gradoracle.oracle.tiers.interface import Shape
 
@@ -53,6 +53,9 @@ class Solve(MatrixFunction):
             return scipy.linalg.solve_triangular(a, b, lower=bool(np.tril(a, -1).any()))
         return np.linalg.solve(a, b)
 
+    def identities(self, results: Matrices, operands: Matrices) -> Sequence[Identity]:
+        return [([operands[0], results[0]], operands[1:])]
+
     def rounding(self, results: Matrices, operands: Matrices, errors: Matrices) -> Matrices:
         """dX = A⁻¹(dB − dA·X)."""
         (x,), (a, _) = results, operands
@@ -61,7 +64,7 @@ class Solve(MatrixFunction):
             if self.triangular
             else elimination_error(a, errors[0])
         )
-        return [np.hypot(abs(x), spread(self._solve(a, np.eye(len(a))), np.hypot(errors[1], spread(change, x))))]
+        return [np.hypot(abs(x), spread(inverted(a), np.hypot(errors[1], spread(change, x))))]
 
     def rule(self, operands: Sequence[Tensor], results: Sequence[Tensor], weights: Sequence[Tensor]) -> list[Tensor]:
         (of_b,) = self(adjoint(operands[0]), weights[0])

@@ -9,15 +9,15 @@ import scipy.linalg
 
 from gradoracle.oracle.matrix import balls, residuals
 from gradoracle.oracle.matrix.algebra import adjoint, lower, mirrored, on_diagonal, upper
-from gradoracle.oracle.matrix.enclosure import Enclosure, Inverse
-from gradoracle.oracle.matrix.function import Matrices, MatrixFunction, roundings_of_sum, spread
+from gradoracle.oracle.matrix.enclosure import Enclosure, Inverse, inverted
+from gradoracle.oracle.matrix.function import Identity, Matrices, MatrixFunction, roundings_of_sum, spread
 from gradoracle.oracle.matrix.systems import solve, solve_right
 from gradoracle.oracle.tensor import Tensor
 from gradoracle.oracle.tiers.interface import Shape
 
 
 def _inverted(triangle: np.ndarray, is_lower: bool) -> np.ndarray:
-    return scipy.linalg.solve_triangular(triangle, np.eye(len(triangle)), lower=is_lower)
+    return inverted(np.tril(triangle) if is_lower else np.triu(triangle))
 
 
 class Cholesky(MatrixFunction):
@@ -34,6 +34,9 @@ class Cholesky(MatrixFunction):
 
     def floats(self, *operands: np.ndarray) -> Matrices:
         return [np.linalg.cholesky(*operands)]
+
+    def identities(self, results: Matrices, operands: Matrices) -> Sequence[Identity]:
+        return [([results[0], results[0].conj().T], operands)]
 
     def rounding(self, results: Matrices, operands: Matrices, errors: Matrices) -> Matrices:
         """dL = L·tril(L⁻¹dA·L⁻ᴴ), at most."""
@@ -78,6 +81,10 @@ class LU(MatrixFunction):
     def floats(self, *operands: np.ndarray) -> Matrices:
         return [_eliminated(*operands)]
 
+    def identities(self, results: Matrices, operands: Matrices) -> Sequence[Identity]:
+        (packed,) = results
+        return [([np.tril(packed, -1) + np.eye(len(packed)), np.triu(packed)], operands)]
+
     def rounding(self, results: Matrices, operands: Matrices, errors: Matrices) -> Matrices:
         """With M = L⁻¹dA·U⁻¹, dL = L·tril(M, −1) and dU = triu(M)·U."""
         (packed,) = results
@@ -117,6 +124,9 @@ class QR(MatrixFunction):
         q, r = np.linalg.qr(operands[0])
         signs = np.where(np.diag(r).real < 0, -1, 1)
         return [q * signs, signs[:, None] * r]
+
+    def identities(self, results: Matrices, operands: Matrices) -> Sequence[Identity]:
+        return [(results, operands), ([results[0].conj().T, results[0]], [])]
 
     def rounding(self, results: Matrices, operands: Matrices, errors: Matrices) -> Matrices:
         """Householder's method changes each column by a few roundings of its length."""

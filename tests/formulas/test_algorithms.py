@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import gradoracle
 from gradoracle.cases.build import prepare
+from gradoracle.formulas import spectra
 from gradoracle.formulas.shared.algorithms import ALL
 from gradoracle.oracle import dtypes
 from gradoracle.oracle.evaluate import evaluate
@@ -43,6 +44,13 @@ EDGES = [
 LINES = [example.values[0] for example in EXAMPLES] + EDGES
 MOST_ELEMENTS = 40
 """Larger examples take the same steps, and Arb is slow."""
+
+
+@pytest.fixture(scope="module", autouse=True)
+def few_vectors_are_many():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(spectra, "MANY_VECTORS", 1)
+        yield
 
 
 @pytest.fixture(scope="module")

@@ -17,6 +17,7 @@ from gradoracle.adapters.subjects.spec import SubjectError
 from gradoracle.cases.build import prepare
 from gradoracle.judging.expected import Expected, expected_of
 from gradoracle.judging.fused import is_worth_fusing, passing_record
+from gradoracle.judging.large_matrices import by_residuals, has_large_matrices
 from gradoracle.judging.sampled import arbitrate_sample, framework_of, runs_on_host
 from gradoracle.judging.slowness import unless_slow
 from gradoracle.judging.status import Submission
@@ -129,8 +130,8 @@ def _elements(problem: Problem) -> int:
     return sum(x.size for x in (*problem.inputs, *problem.quantities.values()))
 
 
-def _is_tight(problem: Problem) -> bool:
-    return _elements(problem) > MOST_HELD and is_tight(problem)
+def _has_own_route(problem: Problem) -> bool:
+    return _elements(problem) > MOST_HELD and (is_tight(problem) or has_large_matrices(problem))
 
 
 def refusal(error: Exception) -> tuple[str, str]:
@@ -163,7 +164,7 @@ def _run_beside_reference(
     for subject in subjects:
         subject.submit(job)
     try:
-        expected = None if is_worth_fusing(problem) or _is_tight(problem) else expected_of(problem, device)
+        expected = None if is_worth_fusing(problem) or _has_own_route(problem) else expected_of(problem, device)
     finally:
         outcomes = [subject.collect() for subject in subjects]
     return outcomes, expected
@@ -188,8 +189,11 @@ def arbitrate_outcomes(
     }
     if expected is None and (record := passing_record(problem, submissions, device)):
         return record
-    if expected is None and _is_tight(problem):
-        return tight_record(problem, submissions, device, diagnose)
+    if expected is None and _has_own_route(problem):
+        if has_large_matrices(problem) and (record := by_residuals(problem, submissions, device, diagnose)):
+            return record
+        if is_tight(problem):
+            return tight_record(problem, submissions, device, diagnose)
     return record_of(expected or expected_of(problem, device), submissions, diagnose)
 
 
