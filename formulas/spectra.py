@@ -15,7 +15,9 @@ from gradoracle.formulas.shared.algorithms import FLIPPED_VECTORS
 from gradoracle.formulas.shared.matrices import HERMITIAN, REGULAR, as_hermitian, canonical, fragile, lost
 from gradoracle.oracle import dtypes, graph
 from gradoracle.oracle.batching import by_matrices
+from gradoracle.oracle.budget.elementwise import slack
 from gradoracle.oracle.budget.inexact import inexact
+from gradoracle.oracle.cutting.restrict_blocks import resolved
 from gradoracle.oracle.domains import Domain, Reals
 from gradoracle.oracle.errors import require
 from gradoracle.oracle.matrix.algebra import adjoint, by_group, require_matrices, zeros
@@ -24,10 +26,12 @@ from gradoracle.oracle.matrix.systems import PseudoInverse, inverse
 from gradoracle.oracle.operator import Output, convention, follows
 from gradoracle.oracle.ordering import extreme
 from gradoracle.oracle.scalar.formula import Formula
-from gradoracle.oracle.tensor import Tensor, apply, constant, values
+from gradoracle.oracle.tensor import Tensor, apply, constant, estimate, values
 from gradoracle.oracle.tensor_ops import full, reduced_shape, total
 
 MANY_VECTORS = 128
+_FLIP = 4.0
+"""Twice the jump: a whole vector flips at once, and a running error takes its entries to be independent."""
 _COS = Formula(lambda x: sympy.cos(x))
 _SIGN = Formula(lambda x: sympy.sign(x))
 
@@ -39,10 +43,11 @@ def _phases(vectors: Tensor) -> Tensor:
     if z.is_complex:
         return z.conj() / (z.real**2 + z.imag**2) ** 0.5
     signs = apply(_SIGN, z)
-    if vectors.shape[-1] < MANY_VECTORS or follows(FLIPPED_VECTORS):
+    if vectors.shape[-1] < MANY_VECTORS:
         return signs
-    # A flip is within the budget of a few vectors, and seldom happens. Allowing for it would blur every gradient.
-    return Tensor(signs.dtype, inexact(signs.re, 0.0, signs.dtype))
+    # A few flips are always possible, and seldom happen. Allowing for them at once would blur every gradient.
+    close = np.abs(estimate(z)) <= slack(resolved([z.re])[0], z.dtype) if follows(FLIPPED_VECTORS) else np.False_
+    return Tensor(signs.dtype, inexact(signs.re, _FLIP * close, signs.dtype))
 
 
 def _in_phase(vectors: Tensor, phases: Tensor) -> Output:
