@@ -1,5 +1,6 @@
 """The ways that large programs go, on small ones: the limits between the ways are lowered."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,6 +16,8 @@ from gradoracle.oracle.errors import TooLarge
 from gradoracle.oracle.quantity import Quantity
 from gradoracle.programs import check, running, staged_whole, steps, whole
 from gradoracle.records import Request, Resources
+from gradoracle.sampling import choice
+from gradoracle.sampling import problem as sampled_problem
 from gradoracle.sampling.problem import SampledProblem
 
 NET = """
@@ -292,3 +295,25 @@ def test_a_running_error_that_overflows_spoils_no_value(judge, write, staged, fo
     record = judge(write("torch", text), candidate=candidate(write, text, forward), only="whole")
     assert set(statuses(record, "torch").values()) == {"correct"} and statuses(record, "new")["out.0"] == status
     assert "resolution" not in record["checks"][0]["subjects"]["torch"]
+
+
+@pytest.mark.parametrize("factor", [1, 1.02])
+def test_a_step_that_no_sample_reaches_is_judged_as_a_stage(monkeypatch, factor):
+    pytest.importorskip("torch")
+    monkeypatch.setattr(steps, "MOST_STREAMED", 0)
+    monkeypatch.setattr(choice, "MOST_WORK", 1e5)
+    monkeypatch.setattr(sampled_problem, "WORK", 1e5)
+    honest, x = InProcessSubject("torch", "torch"), np.random.default_rng(0).random(300_000, np.float32)
+
+    def planted(job):
+        honest.submit(job)
+        outcome = honest.collect()
+        return replace(outcome, results={quantity: y * np.float32(factor) for quantity, y in outcome.results.items()})
+
+    case = parse(f'torch.norm(Tensor([{x.size}],"float32"))')
+    step = Call([Value(Spool().keep(x), True)], [Value(Spool().keep(x[0]), True)], case=case)
+    judge = steps.StepJudge(Request("", 1), Resources(), "torch", None)
+    record = judge.judge(step, [FunctionSubject("planted", planted)]).record
+    assert [check.name for check in record.checks] == ["out.0", "grad.input"] and not record.checks[0].sampled
+    assert record.checks[0].subjects["planted"].status == ("correct" if factor == 1 else "wrong")
+    assert record.verdict == ("pass" if factor == 1 else "fault"), record.reason

@@ -8,7 +8,7 @@ import numpy as np
 from gradoracle.adapters.case import Case
 from gradoracle.adapters.slot import Slot
 from gradoracle.adapters.tracing.spool import Stored
-from gradoracle.adapters.tracing.trace import Step, Trace, Value
+from gradoracle.adapters.tracing.trace import Call, Step, Trace, Value
 from gradoracle.oracle import dtypes
 from gradoracle.oracle.operator import Operator, Output
 from gradoracle.oracle.resources.limits import require_room
@@ -35,6 +35,18 @@ class Definition:
     def of(whole: Trace) -> "Definition":
         sources = {source.name: source.value for source in whole.sources}
         return Definition("program", sources, whole.steps, whole.outputs, whole.cotangents, whole.directions)
+
+
+def step_alone(step: Call, problem: Problem) -> Definition | None:
+    """A call as a program, with the names and cotangents of its case. None if it has a result that is not modelled."""
+    results = [value for value, output in zip(step.outputs, problem.outputs, strict=False) if value and output]
+    if not len(results) == len(step.outputs) == len(problem.outputs):
+        return None
+    inputs = [replace(value, tracked=k in problem.directions, origin="data") for k, value in enumerate(step.inputs)]
+    sources = {slot.name: value for slot, value in zip(problem.slots, inputs, strict=True)}
+    cotangents = {k: Stored(g.shape, g.dtype.name, g) for k, g in problem.cotangents.items()}
+    alone = replace(step, inputs=inputs, creates=False)
+    return Definition(problem.call.operator.name, sources, [alone], results, cotangents, {})
 
 
 def problem_of(

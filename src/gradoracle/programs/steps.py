@@ -18,6 +18,7 @@ from gradoracle.adapters.tracing.trace import Block, Call, PullBack, Step, Value
 from gradoracle.cases.build import prepare
 from gradoracle.judging import fused
 from gradoracle.judging.run import arbitrate_problem, prepare_any_size, refusal
+from gradoracle.judging.slowness import unless_slow
 from gradoracle.judging.submission import Submission
 from gradoracle.oracle import certify, dtypes, graph
 from gradoracle.oracle.budget.estimates import MARGIN
@@ -28,9 +29,11 @@ from gradoracle.oracle.resources.limits import memory_limit, reference_limit
 from gradoracle.oracle.scans import is_scan, scanning
 from gradoracle.problem import Problem
 from gradoracle.programs.drift import most_terms
-from gradoracle.programs.excuses import excused
+from gradoracle.programs.excuses import concluded, excused
 from gradoracle.programs.graph import needed_for
-from gradoracle.programs.problems import Definition
+from gradoracle.programs.problems import Definition, step_alone
+from gradoracle.programs.staged_whole import judge_in_stages
+from gradoracle.programs.stages import can_be_staged
 from gradoracle.programs.whole import judge_definition
 from gradoracle.programs.work import largest_in, work_of
 from gradoracle.records import Record, Request, Resources
@@ -100,7 +103,7 @@ class StepJudge:
             if may_sample and size >= LEAST_SAMPLED:
                 # The finer tests take minutes on so many elements. A sample will do if none is outside its budget.
                 with contextlib.suppress(TooLarge) if streamed else contextlib.nullcontext():
-                    judged = self._closely(step, subjects, request, given, on_sample=True)
+                    judged = self._on_sample(step, subjects, request, given)
                     if judged.record.blame or not streamed or self._is_within_budgets(*streamed):
                         return judged
             del streamed
@@ -140,6 +143,35 @@ class StepJudge:
         for subject in heard:
             subject.submit(job)
         return problem, {subject.name: Submission(subject.collect()) for subject in heard}
+
+    def _on_sample(self, step: Call, subjects: Sequence[Subject], request: Request, given: Any) -> Judged:
+        """No sample reaches a result that depends on every element, such as a norm. A stage does."""
+        try:
+            judged = self._closely(step, subjects, request, given, on_sample=True)
+        except TooLarge:
+            if staged := self._as_stage(step, subjects, request, given):
+                return staged
+            raise
+        unreached = {check.name for check in judged.record.checks if check.sampled == 0 and not check.order}
+        if not (unreached and (staged := self._as_stage(step, subjects, replace(request, order=0), given))):
+            return judged
+        found = {check.name: check for check in staged.record.checks if check.name in unreached}
+        checks = [found.get(check.name, check) for check in judged.record.checks]
+        return Judged(step, concluded(judged.record, checks), judged.data or staged.data)
+
+    def _as_stage(self, step: Call, subjects: Sequence[Subject], request: Request, given: Any) -> Judged | None:
+        with memory_limit(self.resources.max_memory), contextlib.suppress(CaseError):
+            problem = deferred(request, step.case, given)
+            definition = step_alone(step, problem)
+            if request.strict or not (definition and can_be_staged(definition)):
+                return None
+            job, outcomes = problem.job(), {}
+            for subject in self._heard(subjects, step, problem):
+                subject.submit(job)
+                outcomes[subject.name] = unless_slow(subject.collect(), subject, problem.whole)
+            record = judge_in_stages(definition, outcomes, request, None)
+            return Judged(step, record, problem.data if record.blame else {})
+        return None
 
     def _closely(
         self, step: Call, subjects: Sequence[Subject], request: Request, given: Any, on_sample: bool = False
