@@ -36,7 +36,7 @@ _PARTS_OF_TENSORS = ("paddle._C_ops.tensor_", "paddle._C_ops.get_", "paddle._C_o
 
 
 class Tracer(tracer.Tracer):
-    tensor_type, module_type = paddle.Tensor, paddle.nn.Layer
+    tensor_type, module_type, no_grad_type = paddle.Tensor, paddle.nn.Layer, paddle.no_grad
     _recorder: Recorder | None = None
     _is_installed = False
 
@@ -105,6 +105,7 @@ class Tracer(tracer.Tracer):
         found: dict[str, Handler] = dict.fromkeys(steps, _step)
         found |= {f"paddle.Tensor.{name}": _escape for name in (*_ESCAPES, *_TRUTHS)}
         found |= {"paddle.Tensor.detach": _freeze, "paddle.to_tensor": _to_tensor, "paddle.grad": _grad}
+        found |= {"paddle.Tensor._new_shared_tensor": _alias}
         found |= {"paddle.Tensor.backward": _backward, "paddle.autograd.backward": _backward}
         found |= {"paddle.nn.functional.conv._conv_nd": _convolution, "paddle._C_ops.rnn": _recurrent}
         return found | {"paddle.Tensor.register_hook": _register_hook}
@@ -149,6 +150,9 @@ class Tracer(tracer.Tracer):
         if 0 in shape:
             return Layout(0, shape, (1,) * len(shape), 1)
         return Layout(tensor.data_ptr(), shape, tuple(tensor.strides), tensor.element_size())
+
+    def counts_from_elsewhere(self, tensor: Tensor, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+        return bool(tensor.offset)
 
     def device_of(self, tensors: Sequence[Tensor]) -> str:
         return next((self.spec(tensor.place).name for tensor in tensors if not tensor.place.is_cpu_place()), "cpu")
@@ -238,13 +242,19 @@ class Tracer(tracer.Tracer):
     def gradients(
         self, outputs: list[Tensor], cotangents: list[Tensor], leaves: list[Tensor]
     ) -> Sequence[Tensor | None]:
-        """`paddle.grad` refuses an output that comes twice, and loses one that is also an input."""
+        """`paddle.grad` refuses an output that comes twice, and loses one that is also an input.
+
+        A recomputed block gives the gradients of its weights only by adding them to their `.grad`.
+        """
+        for leaf in leaves:
+            leaf.clear_gradient(False)
         seen = set(map(id, leaves))
         ends = []
         for output in outputs:
             ends.append(output.clone() if id(output) in seen else output)
             seen.add(id(output))
-        return self.runner.grad(ends, cotangents, leaves, False)
+        pairs = zip(self.runner.grad(ends, cotangents, leaves, False), (leaf.grad for leaf in leaves), strict=True)
+        return [own if added is None else added if own is None else own + added for own, added in pairs]
 
 
 def _step(recorder: Recorder, api: str, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -288,6 +298,15 @@ def _escape(recorder: Recorder, api: str, function: Any, args: Sequence[Any], kw
 
 def _freeze(recorder: Recorder, api: str, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     return recorder.freeze(function, args, kwargs)
+
+
+def _alias(recorder: Recorder, api: str, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Another Python object for the same tensor, as `recompute` makes of its inputs."""
+    with recorder.busy():
+        result = function(*args, **kwargs)
+        if recorder.tracer.is_plain(result):
+            recorder.live.bind(result, recorder.live.value_of(args[0]), args[:1])
+        return result
 
 
 def _to_tensor(recorder: Recorder, api: str, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

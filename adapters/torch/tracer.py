@@ -34,7 +34,7 @@ _DROPOUTS = {"dropout", "dropout_", "dropout1d", "dropout2d", "dropout3d", "feat
 
 
 class Tracer(tracer.Tracer):
-    tensor_type, module_type = torch.Tensor, torch.nn.Module
+    tensor_type, module_type, no_grad_type = torch.Tensor, torch.nn.Module, torch.no_grad
 
     @contextlib.contextmanager
     def intercepting(self, recorder: Recorder) -> Iterator[None]:
@@ -84,6 +84,10 @@ class Tracer(tracer.Tracer):
 
     def layout(self, tensor: Tensor) -> Layout:
         return Layout(tensor.data_ptr(), tuple(tensor.shape), tensor.stride(), tensor.element_size())
+
+    def counts_from_elsewhere(self, tensor: Tensor, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+        is_given = kwargs.get("storage_offset") is not None or isinstance(args[-1] if args else None, int)
+        return is_given and tensor.storage_offset() > 0
 
     def device_of(self, tensors: Sequence[Tensor]) -> str:
         return next((str(tensor.device) for tensor in tensors if not tensor.is_cpu), "cpu")

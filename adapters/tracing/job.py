@@ -4,7 +4,7 @@ import errno
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -30,6 +30,7 @@ RUNNING = "running"
 """A file in the job's folder that names the call under way, for when the process dies in it."""
 _RUNNING_BYTES = 1024
 NO_ROOM = "there is no room for it"
+_REFUSES_GRADIENT = re.compile(r"requires?[_ ]grad|graph leaves|stop_gradient")
 _ALLOCATOR_REFUSES = re.compile(r"DefaultCPUAllocator|Fail to alloc memory|Out of memory error on CPU|bad_alloc")
 
 
@@ -41,6 +42,8 @@ class Traced:
     links: list[weights.Link]
     seconds: float
     """Since the job began, by the clock."""
+    constants: list[str]
+    """The floating inputs that got no gradient, since the program raises an error if they require one."""
 
 
 @dataclass(frozen=True)
@@ -80,26 +83,42 @@ class ProgramJob:
         except (Exception, SystemExit) as error:
             raise Refusal(self._failure(runner, error)) from None
 
-    def _run(self, tracer: Tracer) -> Iterator[Any]:
+    def _run(self, tracer: Tracer, constants: Sequence[str] = ()) -> Iterator[Any]:
+        """`constants` name the inputs that the program lets take no gradient."""
         spool, start = Spool(self.folder), time.monotonic()
         program = load(tracer, self.path, self.seed, self.cast, self.candidate)
         sources, links = self._sources(program, spool)
+        sources = _without_gradients(sources, constants)
         recording = partial(self._recorder, program, spool) if self.apis is not None else None
         attempt = ProgramAttempt(program, sources, self.order, partial(reseed, tracer, self.seed + 2), recording)
         if self.given and self.apis is None:
             hand_weights(attempt, self.given, links)
         for order, outcome in enumerate(attempt.outcomes(partial(self._failure, tracer.runner))):
             if order == 0 and outcome.failures:
+                may_probe = _REFUSES_GRADIENT.search(outcome.failures[0].detail) and not (constants or self.given)
+                if may_probe and not program.chooses_inputs and (found := self._constants(program, sources)):
+                    return (yield from self._run(tracer, found))
                 raise Refusal(outcome.failures[0])
             if attempt.trace and order == 0:
                 draw_weights(attempt.trace, self.order, self.seed, (self.cotangent, self.direction), spool)
                 hand_weights(attempt, attempt.trace, None)
             if attempt.trace and attempt.recorder and order <= 1:
                 attempt.recorder.settle(attempt.trace.steps if order else ())
-                yield Traced(attempt.trace, links, time.monotonic() - start)
+                yield Traced(attempt.trace, links, time.monotonic() - start, list(constants))
             results = outcome.results if attempt.trace else by_givers(outcome.results, links)
             outputs = attempt.trace.outputs if attempt.trace else None
             yield replace(outcome, results=_spooled(results, outputs, spool) if self.sends_results else {})
+
+    def _constants(self, program: Program, sources: list[Source]) -> list[str]:
+        """The inputs whose requiring a gradient alone makes the program fail."""
+        names = [source.name for source in sources if source.role == "input" and source.value.tracked]
+
+        def fails(tracked: str | None) -> bool:
+            own = _without_gradients(sources, [name for name in names if name != tracked])
+            outcomes = ProgramAttempt(program, own, 1).outcomes(partial(self._failure, program.tracer.runner))
+            return bool(next(outcomes).failures)
+
+        return [] if fails(None) else list(filter(fails, names))
 
     def _sources(self, program: Program, spool: Spool) -> tuple[list[Source], list[weights.Link]]:
         own = program.sources(spool, self.cast)
@@ -131,6 +150,10 @@ class ProgramJob:
         if isinstance(error, SyntaxError):
             failure = Failure("error", f"{type(error).__name__}: {error.msg}")
         return replace(failure, detail=f"{line}: {failure.detail}") if line else failure
+
+
+def _without_gradients(sources: list[Source], names: Sequence[str]) -> list[Source]:
+    return [replace(x, value=replace(x.value, tracked=False)) if x.name in names else x for x in sources]
 
 
 def _lacks_room(error: BaseException) -> bool:

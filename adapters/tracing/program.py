@@ -61,17 +61,20 @@ class Program:
                         role = "statistic" if name in STATISTICS else "parameter" if is_parameter else "buffer"
                         self.weights[dotted(prefix, path, name)] = tensor, role, self.tracer.weight_layout(module, name)
 
+    @property
+    def chooses_inputs(self) -> bool:
+        return any(map(self.tracer.runner.tracks, self.inputs.values()))
+
     def sources(self, spool: Spool, cast: str | None = None) -> list[Source]:
         """The inputs, then the weights. If any input requires a gradient, those get one; else every floating one."""
         tracer, runner = self.tracer, self.tracer.runner
-        is_chosen = any(map(runner.tracks, self.inputs.values()))
         found = []
         for name, tensor in self.inputs.items():
             if not tracer.is_readable(tensor):
                 raise ProgramError(f"{name} is not a dense tensor")
             converted = tracer.cast(tensor, cast) if cast and "float" in str(tensor.dtype) else tensor
             data = spool.keep(tracer.array(converted))
-            tracked = runner.tracks(tensor) if is_chosen else is_floating(data.dtype)
+            tracked = runner.tracks(tensor) if self.chooses_inputs else is_floating(data.dtype)
             found.append(Source(name, Value(data, tracked, "data", tracer.layout(tensor).spelled_strides)))
         for name, (tensor, role, layout) in self.weights.items():
             data = spool.keep(tracer.array(tensor))

@@ -31,6 +31,8 @@ _CREATES = re.compile(
     r"(\.(new_(zeros|ones|full|tensor)|(zeros|ones|full)_like|numel|shape(64)?)|paddle\S*\.(arange|linspace|eye))(\.\w+)?$"
 )
 """Their tensors give only sizes."""
+_CHECKPOINTS = ("CheckpointFunction", "RecomputeFunction")
+"""These differentiate their forward as it is written. Any other forward may detach as it likes."""
 
 
 class Recorder:
@@ -52,6 +54,9 @@ class Recorder:
         self._varying: set[Value] = set()
         """The values in the open block that depend on a tracked one."""
         self._honours_detach = True
+        self._no_grads = 0
+        """Those that are open in a checkpoint, beside its own. The framework's switch is off there anyway."""
+        self._is_counting = False
         self._reruns: dict[Block, Rerun] = {}
         self._inert: set[str] = set()
 
@@ -140,7 +145,8 @@ class Recorder:
 
     def custom(self, kind: type, apply: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """An autograd.Function or a PyLayer. Inside another one it is just its forward."""
-        tracer, seen, forward = self.tracer, {}, kind.forward  # type: ignore[attr-defined]
+        tracer, seen = self.tracer, {}
+        forward: Any = getattr(kind.forward, "unspied", kind.forward)  # type: ignore[attr-defined]
         with self.busy():
             tensors = tensors_in(tracer, (args, kwargs))
             if not (self._arrive() and all(map(tracer.is_readable, tensors))):
@@ -150,10 +156,9 @@ class Recorder:
             block.case = self._case(block, (tensors, {}))
 
             def spy(*own_args: Any, **own_kwargs: Any) -> Any:
-                # A checkpoint differentiates its forward as written. Any other forward may detach as it likes.
-                is_checkpoint = kind.__name__ in ("CheckpointFunction", "RecomputeFunction")
+                is_checkpoint = kind.__name__ in _CHECKPOINTS
                 with contextlib.nullcontext() if is_nested else self._inside(block, is_checkpoint, is_checkpoint):
-                    with self.busy(False):
+                    with self._in_forward(is_checkpoint), self.busy(False):
                         result = forward(*own_args, **own_kwargs)
                     block.results = [
                         self.live.value_of(x) if self.tracer.is_plain(x) else None for x in flatten(result)
@@ -161,6 +166,7 @@ class Recorder:
                 seen["context"] = own_args[0] if own_args else None
                 return result
 
+            spy.unspied = forward  # type: ignore[attr-defined]
             with replaced(kind, "forward", staticmethod(spy)):
                 result = apply(*args, **kwargs)
             self._place, items = place, flatten(result)
@@ -235,7 +241,26 @@ class Recorder:
         return [self.live.value_of(tensor) for tensor in tensors]
 
     def _is_frozen(self) -> bool:
-        return self._block is None and not self.tracer.is_grad_enabled()
+        if self._block is None:
+            return not self.tracer.is_grad_enabled()
+        return self._honours_detach and self._no_grads > 0
+
+    @contextlib.contextmanager
+    def _in_forward(self, is_checkpoint: bool) -> Iterator[None]:
+        def count(change: int) -> None:
+            self._no_grads += change * self.is_listening
+
+        outer, is_outermost = (self._honours_detach, self._no_grads), not self._is_counting
+        if is_checkpoint:
+            self._no_grads -= 1
+        elif not self._is_frozen():
+            self._honours_detach = False
+        self._is_counting = True
+        try:
+            with self.tracer.counting_no_grads(count) if is_outermost else contextlib.nullcontext():
+                yield
+        finally:
+            (self._honours_detach, self._no_grads), self._is_counting = outer, not is_outermost
 
     def _made(self, tensor: Tensor, parents: Sequence[Tensor], hooked: bool = True) -> Value:
         value = self.live.bind(tensor, self.live.snapshot(tensor), parents)
@@ -296,6 +321,8 @@ class Recorder:
         step = Call(rerun.inputs, outputs, case=Case(api, (), {}), frozen=frozen, creates=creates, device=rerun.device)
         if not is_whole:
             step.lacking = "it takes a tensor that is not dense"
+        elif "as_strided" in api and self.tracer.counts_from_elsewhere(tensors[0], *rerun.arguments):
+            step.lacking = "its offset counts from the start of a storage, and its tensor starts later"
         elif (is_random := self.tracer.has_drawn(rerun.random_state)) or api not in self.tracer.apis:
             step.case = self._case(step, rerun.arguments)
             step = self._opened(step, rerun, is_random)
@@ -329,6 +356,7 @@ class Recorder:
 
     def _opened(self, call: Call, rerun: Rerun, is_random: bool) -> Call:
         block = Block(call.inputs, call.outputs, self._place, case=call.case, frozen=call.frozen)
+        block.is_inner = self._block is not None
         if not (blocks.as_dropout(block, rerun, self.spool) if is_random else blocks.as_restated(block, rerun)):
             watching = None if self._block and self._block.decomposed else self.tracer.decomposing(self)
             if watching:

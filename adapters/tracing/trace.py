@@ -141,6 +141,8 @@ class Block(Call):
     """The outputs, as the body knows them."""
     decomposed: bool = False
     """The body is the framework's own decomposition."""
+    is_inner: bool = False
+    """It lies in another block's forward, where the framework tracks no result."""
     gradients: list[Stored | None] | None = None
     """What its backward gave for each input, from the outputs' cotangents. None if it never ran."""
 

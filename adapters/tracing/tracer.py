@@ -25,6 +25,7 @@ class Unspellable(Exception):
 class Tracer(abc.ABC):
     tensor_type: type
     module_type: type
+    no_grad_type: Any
 
     def __init__(self, runner: Runner, apis: Collection[str] = ()) -> None:
         """`apis` are recorded as steps. Any other function is opened, where that is possible."""
@@ -64,6 +65,10 @@ class Tracer(abc.ABC):
     def layout(self, tensor: Tensor) -> Layout: ...
 
     @abc.abstractmethod
+    def counts_from_elsewhere(self, tensor: Tensor, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+        """Whether the offset of this call of `as_strided` counts from before the tensor's first element."""
+
+    @abc.abstractmethod
     def device_of(self, tensors: Sequence[Tensor]) -> str:
         """The name of the first device among them that is not the CPU."""
 
@@ -83,6 +88,22 @@ class Tracer(abc.ABC):
 
     @abc.abstractmethod
     def with_grad(self, enabled: bool) -> Context: ...
+
+    @contextlib.contextmanager
+    def counting_no_grads(self, count: Callable[[int], None]) -> Iterator[None]:
+        """`count` gets 1 as a `no_grad` opens, and -1 as it closes."""
+
+        def counted(name: str, change: int) -> Context:
+            method = getattr(self.no_grad_type, name)
+
+            def counting(*args: Any) -> Any:
+                count(change)
+                return method(*args)
+
+            return replaced(self.no_grad_type, name, counting)
+
+        with counted("__enter__", 1), counted("__exit__", -1):
+            yield
 
     @abc.abstractmethod
     def autocast_dtype(self) -> str | None: ...

@@ -12,18 +12,22 @@ from gradoracle.adapters.slot import Slot
 from gradoracle.adapters.subjects.differentiate import flatten
 from gradoracle.oracle.operator import Call, Output
 from gradoracle.oracle.tensor import Tensor, constant, values
+from gradoracle.oracle.tiers.interface import Shape
 
 
-def applied(api: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Call, list[Output | None]]:
+def applied(
+    api: str, args: Sequence[Any], kwargs: Mapping[str, Any], strides: Mapping[int, Shape | None] | None = None
+) -> tuple[Call, list[Output | None]]:
     """The translated call, whose slots are numbered from the left, and its results. Raises a CaseError.
 
-    An in-place form gives the new value of the tensor that it writes.
+    An in-place form gives the new value of the tensor that it writes. `strides` go by the slots' numbers.
     """
     tensors: list[Tensor] = []
 
     def slot(x: Tensor) -> Slot:
+        spec = TensorSpec(len(tensors), x.shape, x.dtype, strides=(strides or {}).get(len(tensors)))
         tensors.append(x)
-        return Slot(TensorSpec(len(tensors) - 1, x.shape, x.dtype), source=partial(values, x))
+        return Slot(spec, source=partial(values, x))
 
     args, kwargs = substitute((tuple(args), dict(kwargs)), Tensor, slot)
     with binding_of(api).translated(args, kwargs, lambda: None) as call, np.errstate(all="ignore"):

@@ -113,6 +113,13 @@ class Checking:
         return self.run.subject.name if is_own else None
 
     def record(self) -> Record:
+        record = self._record()
+        if not (names := self.run.constants):
+            return record
+        reason = f"{record.reason} The program refuses a gradient for {', '.join(names)}, so none is judged."
+        return replace(record, reason=reason, extra=record.extra | {"constant_inputs": names})
+
+    def _record(self) -> Record:
         task, whole, tally, suspect = self.task, None, None, None
         if self.uncast:
             return record_for(task.request, Record(task.request, "partial", self.uncast), self._steps(None))

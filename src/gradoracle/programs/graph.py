@@ -14,7 +14,7 @@ from gradoracle.oracle.matrix.algebra import with_slopes_of
 from gradoracle.oracle.operator import Call as Translated
 from gradoracle.oracle.operator import Output
 from gradoracle.oracle.pullback import pull_back
-from gradoracle.oracle.tensor import Tensor, constant, frozen
+from gradoracle.oracle.tensor import Tensor, constant, estimate, frozen
 from gradoracle.oracle.tensor_ops import concat, full, where
 
 Adjust = Callable[[Step, Value, Tensor], Tensor]
@@ -97,7 +97,7 @@ class ProgramGraph:
             if tensor.shape != value.shape:
                 raise Lacking(step, f"it gives the shape {list(value.shape)}, and its definition {list(tensor.shape)}")
             tensor = tensor if tensor.dtype == value.dtype else tensor.typed(value.dtype)
-            if is_frozen or (isinstance(step, Block) and not value.tracked):
+            if is_frozen or (isinstance(step, Block) and not (value.tracked or step.is_inner)):
                 tensor = frozen(tensor) if dtypes.is_floating(value.dtype) else tensor
             elif dtypes.is_floating(value.dtype) and not self.flowing.isdisjoint(reads_of(step)):
                 self.flowing.add(value)
@@ -136,7 +136,8 @@ class ProgramGraph:
 
     def _call(self, step: Call, inputs: list[Tensor]) -> list[Tensor | None]:
         args, kwargs = substitute((step.case.args, step.case.kwargs), TensorSpec, lambda spec: inputs[spec.position])
-        self.calls[step], outputs = applied(step.case.api, args, kwargs)
+        strides = {spec.position: spec.strides for spec in step.case.tensors}
+        self.calls[step], outputs = applied(step.case.api, args, kwargs, strides)
         found: list[Tensor | None] = []
         for position, value in enumerate(step.outputs):
             output = outputs[position] if position < len(outputs) else None
@@ -147,13 +148,24 @@ class ProgramGraph:
 
     def _chosen(self, value: Value, output: Output) -> Tensor:
         self.outputs[value] = output
-        self.has_free_form |= output.canonical
+        self.has_free_form |= output.canonical or _took_another_choice(value, output)
         is_index = not dtypes.is_floating(value.dtype) and output.tensor.shape == value.shape
         if output.accepts and is_index and value in self._read:  # the test reads the whole of the step's input
             taken = value.data.values()
             if output.accepts(taken).all():  # among tied indices, the program's choice is data
                 return constant(taken)
         return output.tensor if output.differentiable or not dtypes.is_floating(value.dtype) else frozen(output.tensor)
+
+
+def _took_another_choice(value: Value, output: Output) -> bool:
+    """In a floating result, as where two writes meet in one element, or a view takes in the gaps of its tensor."""
+    if not (output.free and value.dtype in dtypes.FLOATS and output.tensor.shape == value.shape):
+        return False
+    if not np.any(free := output.free()):
+        return False
+    ours, theirs = estimate(output.tensor), value.data.values().astype(np.float64)
+    near = dtypes.unit_roundoff(value.dtype) ** 0.5 * np.abs(ours).max(where=np.isfinite(ours), initial=0.0)
+    return bool(np.any(free & ~np.isclose(ours, theirs, 0, near, equal_nan=True)))
 
 
 def gradients_in(leaves: Sequence[Tensor], seeds: Sequence[tuple[Tensor, Tensor]]) -> list[Tensor]:

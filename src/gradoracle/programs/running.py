@@ -44,6 +44,7 @@ class Run:
     outcome: Outcome
     seconds: float
     """Of the traced forward pass, by the clock."""
+    constants: list[str]
 
     def repeat(self, subject: ProcessSubject, **changes: Any) -> Outcome:
         """The same inputs, weights and cotangents, in the subject's own mode."""
@@ -170,7 +171,7 @@ def _traced(job: ProgramJob, subject: ProcessSubject) -> Run | str:
         parts.append(Outcome(failures={min(len(parts), job.order): _unless_slow(failed.failure, subject, seconds)}))
     if traced is None:
         return str(other)
-    return Run(job, subject, traced.trace, traced.links, received(parts, job.order), seconds)
+    return Run(job, subject, traced.trace, traced.links, received(parts, job.order), seconds, traced.constants)
 
 
 def _call_under_way(job: ProgramJob, failure: Failure) -> tuple[str, Place] | None:

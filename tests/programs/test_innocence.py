@@ -1,0 +1,117 @@
+"""Sound programs, after those of public models, whose reference needs more than each call's own definition."""
+
+import pytest
+
+from gradoracle.programs import whole
+
+IN_TORCH = {
+    "windows by strides over a transpose": "program = lambda x: x.T.as_strided((3, 2, 4), (1, 1, 6)).sin()",
+    "a dropout in a custom function": """
+        class Fused(torch.autograd.Function):
+            @staticmethod
+            def forward(context, x):
+                y = F.dropout(x, 0.5)
+                context.kept = y != 0
+                return y + x
+
+            backward = staticmethod(lambda context, g: g * context.kept * 2 + g)
+
+        program = Fused.apply
+        """,
+    "a dropout in a checkpoint": "program = lambda x: checkpoint(lambda h: F.dropout(h.sin()), x, use_reentrant=True)",
+    "no_grad in a checkpoint": """
+        def scaled(h):
+            with torch.no_grad():
+                scale = h.exp()
+            return checkpoint(torch.sin, h, use_reentrant=True) * scale
+
+        program = lambda x: checkpoint(scaled, x, use_reentrant=True)
+        """,
+    "a custom function that detaches, in a checkpoint": """
+        class Square(torch.autograd.Function):
+            @staticmethod
+            def forward(context, x):
+                context.save_for_backward(x)
+                with torch.no_grad():
+                    return x.detach() * x
+
+            backward = staticmethod(lambda context, g: 2 * g * context.saved_tensors[0])
+
+        program = lambda x: checkpoint(lambda h: Square.apply(h) * h.detach(), x, use_reentrant=True)
+        """,
+}
+IN_PADDLE = {
+    "no_grad in a recompute": """
+        from paddle.distributed.fleet.utils import recompute
+
+        def scaled(h):
+            with paddle.no_grad():
+                scale = h.exp()
+            return h.sin() * scale
+
+        program = lambda x: recompute(scaled, x, preserve_rng_state=False)
+        """,
+    "weights within a recompute and outside it": """
+        from paddle.distributed.fleet.utils import recompute
+
+        class Model(nn.Linear):
+            def forward(self, x):
+                return recompute(super().forward, x.tanh(), preserve_rng_state=False) * self.bias
+
+        get_init_inputs = lambda: [6, 3]
+        """,
+}
+BEYOND_THE_TENSOR = [
+    ("torch", "x[1:].as_strided((2, 2), (6, 1), 7).sin()", "not_covered"),
+    ("paddle", "paddle.as_strided(x[1:], [2, 2], [6, 1]).sin()", "not_covered"),
+    ("torch", "x[:, ::2].as_strided((2, 2), (6, 1)).exp()", "partial"),
+]
+
+
+@pytest.fixture(params=["one graph", "stages"])
+def judged(request, judge, write, monkeypatch):
+    if request.param == "stages":
+        monkeypatch.setattr(whole, "MOST_STEPS_AS_ONE", 0)
+
+    def record(framework, text):
+        header = "from torch.utils.checkpoint import checkpoint\n" * (framework == "torch")
+        path = write(framework, text)
+        with open(path, "a") as file:
+            file.write(f"\n{header}get_inputs = lambda: [{framework}.randn([4, 6])]\n")
+        return judge(path)
+
+    return record
+
+
+@pytest.mark.parametrize("name", [*IN_TORCH, *IN_PADDLE])
+def test_it_passes(judged, name):
+    record = judged("torch" if name in IN_TORCH else "paddle", (IN_TORCH | IN_PADDLE)[name])
+    assert record["verdict"] == "pass", record["reason"]
+
+
+@pytest.mark.parametrize(("framework", "expression", "verdict"), BEYOND_THE_TENSOR)
+def test_a_view_beyond_its_tensor_is_not_blamed(judged, framework, expression, verdict):
+    record = judged(framework, f"program = lambda x: {expression}")
+    assert (record["blame"], record["verdict"]) == ([], verdict), record["reason"]
+
+
+@pytest.mark.parametrize(
+    "use", ["w.requires_grad = False", "w = torch.from_numpy(w.numpy())", "x = F.nll_loss(x, x.argmax(1), w[0])"]
+)
+def test_an_input_that_cannot_take_a_gradient_gets_none(judge, write, use):
+    inputs = "get_inputs = lambda: [torch.randn(4, 6), torch.rand(4, 6)]"
+    record = judge(write("torch", f"def program(x, w):\n    w = w * 2\n    {use}\n    return x * w\n{inputs}"))
+    assert (record["verdict"], [check["name"] for check in record["checks"]]) == ("pass", ["out.0", "grad.input.0"])
+    assert record["constant_inputs"] == ["input.1"] and "input.1" in record["reason"]
+
+
+def test_an_input_that_asks_for_a_gradient_is_not_frozen(judge, write):
+    record = judge(
+        write("torch", "program = lambda x: x.numpy()\nget_inputs = lambda: [torch.ones(2).requires_grad_()]")
+    )
+    assert record["verdict"] == "invalid" and "requires grad" in record["reason"]
+
+
+def test_a_backward_that_forgets_its_dropout_is_blamed(judged):
+    record = judged("torch", IN_TORCH["a dropout in a custom function"].replace("g * context.kept * 2 + g", "g"))
+    assert [culprit["case"].partition("(")[0] for culprit in record["culprits"]] == ["Fused"]
