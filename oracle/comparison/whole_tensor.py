@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -20,6 +22,7 @@ from gradoracle.oracle.budget.statistics import (
     tally,
 )
 from gradoracle.oracle.comparison.simulation import Simulation
+from gradoracle.oracle.context import setting
 from gradoracle.oracle.tiers.interface import Shape
 
 KERNELS = 24
@@ -40,6 +43,14 @@ _OF_FLOAT32 = 2.0**-7
 """Of an error scale in 16 bits: far more than the steps in float32 add."""
 _LEAST_DISTINCT = 64
 """Fewer results may all look rounded once by chance."""
+
+
+_is_selected: ContextVar[bool] = ContextVar("is_selected", default=False)
+
+
+def selected_elements() -> AbstractContextManager[bool]:
+    """Within it, elements were picked for their errors. Only the bound per element may blame the worst of many."""
+    return setting(_is_selected, True)
 
 
 class Objection(NamedTuple):
@@ -86,7 +97,7 @@ class ErrorModel:
 
     def examine(self, error: np.ndarray, value: np.ndarray, radius: np.ndarray | float) -> Ruling:
         """`error` is signed, and NaN where an element is left out."""
-        if value.size < self.limits.least or not self.simulation.is_possible:
+        if _is_selected.get() or value.size < self.limits.least or not self.simulation.is_possible:
             return Ruling()
         if not np.count_nonzero(error) and math.isfinite((y := value / self.scale).sum()):
             return Ruling(None, resolution_without_error(y, self.limits))

@@ -89,6 +89,10 @@ class Problem:
     def output(self, quantity: Quantity) -> Output | None:
         return self.outputs[quantity.position] if quantity.kind == "out" else None
 
+    def gradient_beside(self, second: Quantity) -> Node:
+        """The first derivative in the same elements."""
+        return self.nodes[Quantity("grad", second.position)]
+
     def undefined(self, nan_outputs: Mapping[int, np.ndarray]) -> dict[Quantity, np.ndarray]:
         """Where the derivatives do not exist because an output that depends on the element is NaN."""
         broken = {k: np.flatnonzero(mask) for k, mask in nan_outputs.items() if k in self.cotangents and mask.any()}

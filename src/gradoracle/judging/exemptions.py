@@ -185,7 +185,7 @@ def _holds_somewhere(mask: Mask) -> bool:
 def off_kinks(problem: Problem, floating: Mapping[Quantity, Truth]) -> dict[Quantity, Truth]:
     """The second derivatives that have elements whose first one is a matter of choice, with those exempt."""
     second = [quantity for quantity in floating if quantity.kind == "grad2"]
-    masks = resting_on_ties([problem.nodes[Quantity("grad", q.position)] for q in second])
+    masks = resting_on_ties([problem.gradient_beside(quantity) for quantity in second])
     pairs = zip(second, masks, strict=True)
     return {q: _exempted(floating[q], [Exemption(AT_KINKS, mask)]) for q, mask in pairs if mask is not None}
 

@@ -80,13 +80,11 @@ def arbitrate_in_place(request: Request, case: Case, given: Mapping[Any, Any], s
                 if record := passing_record(problem, {subject.name: Submission(outcome)}):
                     return record
     problem = _differentiable(prepare_any_size(request, [subject], case, _on_host(given)))
-    if outcome is None:
-        return arbitrate_problem(problem, [subject])
     # A second run might not show the fault of the first.
-    outcomes = [replace(outcome, results=_on_host(outcome.results))]
+    outcomes = [] if outcome is None else [replace(outcome, results=_on_host(outcome.results))]
     if isinstance(problem, SampledProblem):
-        return arbitrate_sample(problem, [subject], outcomes=outcomes)
-    return arbitrate_outcomes(problem, [subject], outcomes)
+        return arbitrate_sample(problem, [subject], outcomes=outcomes, screens=True)
+    return arbitrate_outcomes(problem, [subject], outcomes) if outcomes else arbitrate_problem(problem, [subject])
 
 
 def _differentiable(problem: Problem) -> Problem:

@@ -66,7 +66,9 @@ def arbitrate_in_stages(
 
     def stages() -> Staged[Record]:
         problem = prepare_any_size(request, subjects, case, given)
-        if isinstance(problem, SampledProblem) or _elements(problem) > MOST_HELD:
+        if isinstance(problem, SampledProblem):
+            return arbitrate_sample(problem, subjects, resources.device, diagnose, screens=True)
+        if _elements(problem) > MOST_HELD:
             return arbitrate_problem(problem, subjects, resources.device, diagnose)
         yield
         outcomes, expected = _run_beside_reference(problem, subjects, resources.device)

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -16,20 +16,22 @@ from gradoracle.judging.slowness import unless_slow
 from gradoracle.judging.submission import Submission
 from gradoracle.judging.verdict import conclusion, record_of
 from gradoracle.oracle.comparison.subgradients import resting_on_ties
+from gradoracle.oracle.comparison.whole_tensor import selected_elements
 from gradoracle.oracle.deferred.lazy import Lazy
 from gradoracle.oracle.errors import TooLarge, require
 from gradoracle.oracle.operator import Convention
 from gradoracle.oracle.quantity import Quantity
 from gradoracle.oracle.resources.limits import deferring
 from gradoracle.records import Check, Finding, Record
-from gradoracle.sampling import room
+from gradoracle.sampling import room, screening
 from gradoracle.sampling.choice import MOST_WORK, cost, single_elements
-from gradoracle.sampling.problem import SampledProblem, off_kinks, sampled
+from gradoracle.sampling.problem import WORK, SampledProblem, off_kinks, sampled
 
 CONFIDENCE = 0.95
 _TOWERING = 16
 """An element is looked at if it is this many times as large as any in the sample."""
 _RETRIED = 8
+_OPEN_TO_SUSPECTS = ("correct", "convention", "undecided")
 _NO_SAMPLE = "no sample is within reach: each element depends on too many others, or on a kink"
 
 Positions = Mapping[Quantity, np.ndarray]
@@ -49,17 +51,26 @@ def arbitrate_sample(
     device: str = "auto",
     diagnose: bool = True,
     outcomes: Sequence[Outcome] = (),
+    screens: bool = False,
 ) -> Record:
-    """The subjects run one after the other, since each may need all the memory. With their `outcomes`, none runs."""
+    """The subjects run one after the other, since each may need all the memory. With their `outcomes`, none runs.
+
+    `screens` also searches whole results for elements that stand out, as far as time and memory allow.
+    """
     needs = [room.bytes_by_order(whole, runs_on_host(subject)) for subject in subjects]
     if needs and not outcomes and (least := min(need[0] for need in needs)) > room.room():
         raise TooLarge(f"the subject itself {room.shortage(least)}")
     problem = sampled(whole)
     advice = f"{_NO_SAMPLE}. With a lower --order or a higher --max-memory it may be judged whole"
     require(not problem.samples or any(len(s.picks) for s in problem.samples.values()), advice, TooLarge)
-    job = whole.job()
-    scanned = [scan_job(job, problem).scanned(outcome) for outcome in outcomes]
-    scanned = scanned or [_run(subject, job, problem, need) for subject, need in zip(subjects, needs, strict=True)]
+    plans = screening.planned(problem, len(subjects)) if screens and whole.request.sample == "auto" else {}
+    job = scan_job(whole.job(), problem)
+    early = replace(job, wanted={q: own for q, own in job.wanted.items() if q not in plans})
+    scanned = [early.scanned(outcome) for outcome in outcomes]
+    scanned = scanned or [_run(subject, early, need) for subject, need in zip(subjects, needs, strict=True)]
+    suspects = _screened(problem, plans, {s.name: outcome for s, outcome in zip(subjects, scanned, strict=True)})
+    late = replace(job, wanted={quantity: job.wanted[quantity] for quantity in plans})
+    scanned = list(map(late.scanned, scanned))
     submissions = {
         subject.name: Submission(unless_slow(outcome, subject, problem.whole), framework_of(subject))
         for subject, outcome in zip(subjects, scanned, strict=True)
@@ -67,7 +78,24 @@ def arbitrate_sample(
     unanswered = [q for q in problem.samples if all(s.outcome.failure_of(q) for s in submissions.values())]
     problem = problem.without(unanswered)
     with deferring() if problem.is_tiled else contextlib.nullcontext():
-        return record_of_sample(problem, submissions, device, diagnose)
+        record = record_of_sample(problem, submissions, device, diagnose, suspects)
+    seen = {problem.name(quantity) for quantity in plans if quantity not in unanswered}
+    checks = [replace(c, extra=c.extra | {"screened": True}) if c.name in seen else c for c in record.checks]
+    return replace(record, checks=checks)
+
+
+def _screened(
+    problem: SampledProblem, plans: Mapping[Quantity, screening.Slabs], outcomes: Mapping[str, Outcome]
+) -> dict[str, dict[Quantity, Elements]]:
+    suspects: dict[str, dict[Quantity, Elements]] = {name: {} for name in outcomes}
+    for quantity, slabs in plans.items():
+        results = {name: outcome.results.get(quantity) for name, outcome in outcomes.items()}
+        if fitting := {name: x for name, x in results.items() if x is not None and x.shape == slabs.node.shape}:
+            dtype, positions = problem.whole[quantity].dtype, problem.positions[quantity]
+            found = screening.furthest(slabs, list(fitting.values()), dtype, positions)
+            for name, elements in zip(fitting, found, strict=True):
+                suspects[name] |= {quantity: elements} if len(elements.positions) else {}
+    return suspects
 
 
 def scan_job(job: Job, problem: SampledProblem) -> ScanJob:
@@ -78,12 +106,13 @@ def scan_job(job: Job, problem: SampledProblem) -> ScanJob:
     return ScanJob(job, wanted)
 
 
-def _run(subject: Subject, job: Job, problem: SampledProblem, needs: Sequence[int]) -> Outcome:
+def _run(subject: Subject, whole: ScanJob, needs: Sequence[int]) -> Outcome:
+    job = whole.job
     fitting = sum(need <= room.room() for need in needs[: job.order + 1])
     refused = [Outcome(failures={k: Failure("error", f"not run: it {room.shortage(needs[k])}")}) for k in range(3)]
     if not fitting:
         return Outcome.joined(refused[:1], job.order)
-    scanning: Any = scan_job(replace(job, order=fitting - 1), problem)
+    scanning: Any = replace(whole, job=replace(job, order=fitting - 1))
     if getattr(subject, "takes_any_job", False):
         subject.submit(scanning)
         outcome = subject.collect()
@@ -100,17 +129,24 @@ def record_of_sample(
     device: str = "auto",
     diagnose: bool = True,
     suspects: Mapping[str, Mapping[Quantity, Elements]] | None = None,
+    are_outside: bool = False,
 ) -> Record:
-    """Each outcome is one that `ScanJob.scanned` has cut down. `suspects` are judged besides, for each subject."""
+    """Each outcome is one that `ScanJob.scanned` has cut down.
+
+    Each subject's `suspects` are judged besides, the worst first. `are_outside` says that the definition's budget is
+    known not to hold them, so that the record must tell which reading does.
+    """
     expected = expected_of(problem, device)
     record = record_of(expected, submissions, diagnose and not problem.is_tiled)
     checks = _located(record, problem, problem.positions)
     severities = [record.severity]
     for name, submission in submissions.items():
+        own = (suspects or {}).get(name, {})
+        own = {q: x for q, x in own.items() if checks[problem.name(q)].subjects[name].status in _OPEN_TO_SUSPECTS}
         looks = [
             _among_repeats(problem, expected, name, submission),
             _at_peaks(problem, name, submission, device),
-            _at_elements(problem, name, submission, (suspects or {}).get(name, {}), device, explained=True),
+            _at_elements(problem, name, submission, own, device, "all" if are_outside else "faults"),
         ]
         for look in looks:
             for key, check in look.items():
@@ -225,29 +261,33 @@ def _at_elements(
     submission: Submission,
     elements: Mapping[Quantity, Elements],
     device: str,
-    explained: bool = False,
+    reports: Literal["faults", "unreached", "all"] = "unreached",
 ) -> dict[str, Check]:
     """Gives each its own reference. A few elements can show a fault, and are too few to clear a check.
 
-    With `explained`, checks that are not blamed come back too, to say which reading accounts for the elements.
+    Besides faults, it `reports` elements that are out of reach, or even the checks that pass.
     """
     samples = {}
     for quantity, (positions, _) in elements.items():
-        sample = single_elements(problem.samples[quantity].shape, positions)
-        affordable = cost(problem.whole[quantity], sample.boxes, None, MOST_WORK) <= MOST_WORK
-        samples[quantity] = sample if affordable else single_elements(sample.shape, positions[:0])
+        shape, tensor, count = problem.samples[quantity].shape, problem.whole[quantity], len(positions)
+        most = MOST_WORK if reports == "unreached" or count == 1 else WORK
+        while count and cost(tensor, single_elements(shape, positions[:count]).boxes, None, most) > most:
+            count = count // 2 * (reports != "unreached")
+            most = MOST_WORK if count == 1 else most
+        samples[quantity] = single_elements(shape, positions[:count])
     if not samples:
         return {}
     few = off_kinks(problem.with_samples(samples))
     results = {quantity: own.values[few.samples[quantity].picks] for quantity, own in elements.items()}
     again = replace(submission, outcome=replace(submission.outcome, results=results, failures={}), partial=True)
-    checks = _located(record_of(expected_of(few, device), {name: again}, False), few, few.positions)
+    with selected_elements():
+        checks = _located(record_of(expected_of(few, device), {name: again}, False), few, few.positions)
     for quantity, values in results.items():
         key = problem.name(quantity)
-        if not len(values):
+        if not len(values) and reports != "faults":
             unknown = Finding("undecided", detail="an element outside the sample looks wrong, and is out of reach")
             checks[key] = replace(checks[key], subjects={name: unknown})
-        elif not (explained or checks[key].subjects[name].blamed):
+        elif not (reports == "all" or checks[key].subjects[name].blamed):
             del checks[key]
     return checks
 

@@ -58,7 +58,7 @@ def tight_record(problem: Problem, submissions: Mapping[str, Submission], device
         name: replace(s, outcome=job.scanned(replace(s.outcome, results=dict(s.outcome.results), extra={})), rerun=None)
         for name, s in submissions.items()
     }
-    record = record_of_sample(cut, scanned, device, diagnose, {name: look.worst for name, look in looks.items()})
+    record = record_of_sample(cut, scanned, device, diagnose, {name: look.worst for name, look in looks.items()}, True)
     quantities, checks = {problem.name(q): q for q in problem.quantities}, []
     for check in record.checks:
         joined = {name: _joined(looks[name], quantities.get(check.name), f) for name, f in check.subjects.items()}
@@ -94,7 +94,8 @@ def _first_look(expected: Expected, submission: Submission) -> _FirstLook:
         else:
             used = 2 * ~matching(expected.exact[quantity], result).reshape(-1)
         positions = np.argpartition(-used, min(_WORST, used.size - 1))[:_WORST]
-        if len(positions := np.sort(positions[used[positions] > 1])):
+        positions = positions[np.argsort(-used[positions])]
+        if len(positions := positions[used[positions] > 1]):
             worst[quantity] = Elements(positions, result.flat[positions])
     return _FirstLook(face.findings, doubtful, worst)
 

@@ -148,6 +148,12 @@ class SampledProblem(Problem):
         whole_rows = all(shape[axis] == sample.shape[axis] for shape in shapes for axis in test.whole_axes)
         return whole_rows and len(sample.picks) == sum(map(math.prod, shapes))
 
+    def gradient_beside(self, second: Quantity) -> graph.Node:
+        if second not in self.samples:
+            return self.nodes[second]
+        first = Quantity("grad", second.position)
+        return self.with_samples({first: self.samples[second]}).nodes[first]
+
     def undefined(self, nan_outputs: Mapping[int, np.ndarray]) -> dict[Quantity, np.ndarray]:
         """The samples of different quantities do not line up, so one NaN among the outputs covers all derivatives."""
         if not any(mask.any() for k, mask in nan_outputs.items() if k in self.cotangents):
