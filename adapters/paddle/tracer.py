@@ -36,7 +36,8 @@ _PARTS_OF_TENSORS = ("paddle._C_ops.tensor_", "paddle._C_ops.get_", "paddle._C_o
 
 
 class Tracer(tracer.Tracer):
-    tensor_type, module_type, no_grad_type = paddle.Tensor, paddle.nn.Layer, paddle.no_grad
+    tensor_type, module_type = paddle.Tensor, paddle.nn.Layer
+    switch_types = paddle.no_grad, paddle.set_grad_enabled
     _recorder: Recorder | None = None
     _is_installed = False
 
@@ -204,6 +205,19 @@ class Tracer(tracer.Tracer):
             return None
         downscales = "downscale_in_infer" in [item for item in (*args, *kwargs.values()) if isinstance(item, str)]
         return 1.0 if downscales else 1 - float(args[1] if len(args) > 1 else kwargs.get("p", 0.5))
+
+    @contextlib.contextmanager
+    def noticing_switches(self, count: Callable[[int], None], stop: Callable[[Tensor], None]) -> Iterator[None]:
+        flag = inspect.getattr_static(paddle.Tensor, "stop_gradient")
+
+        def set_flag(tensor: Tensor, stops: bool) -> None:
+            if stops:
+                stop(tensor)
+            flag.__set__(tensor, stops)
+
+        noticed = property(flag.__get__, set_flag)
+        with super().noticing_switches(count, stop), replaced(paddle.Tensor, "stop_gradient", noticed):
+            yield
 
     def observe_backward(self, context: Any, output: Tensor, observer: Observer) -> None:
         layer = context._forward_cls

@@ -20,11 +20,11 @@ from gradoracle.adapters.tracing.trace import Layout
 from gradoracle.adapters.tracing.tracer import Context, Observer, Unspellable, replaced
 
 _VIEWING_PROPERTIES = {"T", "mT", "H", "mH", "real", "imag"}
-_FREEZES = {"detach", "data"}
+_FREEZES = {"detach", "detach_", "data"}
 _ESCAPES = {"item", "tolist", "numpy", "data_ptr", "untyped_storage", "__array__", "__dlpack__", "__float__"}
 _BOOKKEEPING = {
     *("__get__", "__set__", "__delete__", "__deepcopy__", "__reduce_ex__", "__setstate__", "__repr__", "__format__"),
-    *("__len__", "__hash__", "size", "dim", "numel", "stride", "requires_grad_", "detach_", "retain_grad"),
+    *("__len__", "__hash__", "size", "dim", "numel", "stride", "requires_grad_", "retain_grad"),
     *("share_memory_", "pin_memory", "register_post_accumulate_grad_hook", "_set_grad_enabled"),
     *("__bool__", "__int__", "__index__", "__contains__", "equal", "allclose", "is_nonzero"),
 }
@@ -34,7 +34,8 @@ _DROPOUTS = {"dropout", "dropout_", "dropout1d", "dropout2d", "dropout3d", "feat
 
 
 class Tracer(tracer.Tracer):
-    tensor_type, module_type, no_grad_type = torch.Tensor, torch.nn.Module, torch.no_grad
+    tensor_type, module_type = torch.Tensor, torch.nn.Module
+    switch_types = torch.no_grad, torch.set_grad_enabled, torch.inference_mode
 
     @contextlib.contextmanager
     def intercepting(self, recorder: Recorder) -> Iterator[None]:
@@ -117,6 +118,9 @@ class Tracer(tracer.Tracer):
     def with_grad(self, enabled: bool) -> Iterator[None]:
         with torch.inference_mode(False), torch.set_grad_enabled(enabled):
             yield
+
+    def turns_off(self, switch: Any) -> bool:
+        return switch.mode if isinstance(switch, torch.inference_mode) else super().turns_off(switch)
 
     @functools.cached_property
     def _device_types(self) -> list[str]:

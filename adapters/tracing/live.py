@@ -2,7 +2,7 @@
 
 import weakref
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -75,15 +75,18 @@ class LiveTensors:
         entries[key] = _Entry(reference, value, layout, checksum, tracked, family)
         return value
 
-    def write(self, tensor: Tensor, value: Value, linked: bool) -> None:
-        """The tensor was written in place. Its views learn of it when they are next used."""
+    def write(self, tensor: Tensor, value: Value, linked: bool, varying: Container[Value] = ()) -> None:
+        """The tensor was written in place. Its views learn of it when they are next used.
+
+        `varying` have derivatives although the framework does not track them.
+        """
         own, layout = self._entries[id(tensor)], self._tracer.layout(tensor)
         for entry in list(self._entries.values()):
             if entry is not own and entry.layout.overlaps(layout):
                 write = _Write(value, layout, linked and entry.family is own.family)
                 earlier = [other for other in entry.writes if (other.layout, other.linked) != write[1:]]
                 entry.writes = [*earlier, write]
-        if linked or not own.tracked:
+        if linked or not (own.tracked or own.value in varying):
             self.bind(tensor, value, [tensor])
         else:
             own.layout = layout

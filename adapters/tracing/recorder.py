@@ -178,6 +178,9 @@ class Recorder:
             block.outputs = [
                 self._made(x, [x, *tensors], hooked=False) if self.tracer.is_plain(x) else None for x in items
             ]
+            for item, value in zip(items, block.outputs, strict=True):
+                if value and _among(item, tensors):  # it worked in place, and views must not refer to its insides
+                    self.live.write(item, value, linked=not block.frozen)
             self._emit(block)
             if not block.frozen and (tracked := [x for x in items if tracer.runner.tracks(x)]):
                 tracer.observe_backward(seen.pop("context"), tracked[0], partial(self._observed, block))
@@ -250,6 +253,10 @@ class Recorder:
         def count(change: int) -> None:
             self._no_grads += change * self.is_listening
 
+        def stop(tensor: Tensor) -> None:
+            if self.is_listening:
+                self.freeze(lambda same: same, [tensor], {})
+
         outer, is_outermost = (self._honours_detach, self._no_grads), not self._is_counting
         if is_checkpoint:
             self._no_grads -= 1
@@ -257,7 +264,7 @@ class Recorder:
             self._honours_detach = False
         self._is_counting = True
         try:
-            with self.tracer.counting_no_grads(count) if is_outermost else contextlib.nullcontext():
+            with self.tracer.noticing_switches(count, stop) if is_outermost else contextlib.nullcontext():
                 yield
         finally:
             (self._honours_detach, self._no_grads), self._is_counting = outer, not is_outermost
@@ -309,7 +316,8 @@ class Recorder:
     def _record(
         self, api: str, rerun: Rerun, tensors: list[Tensor], items: list[Any], written: list[Tensor], is_whole: bool
     ) -> None:
-        is_draw, frozen = bool(_DRAWS.search(api)), self._is_frozen()
+        is_draw = bool(_DRAWS.search(api))
+        frozen = self._is_frozen() or (self._honours_detach and api == "torch.tensor")
         is_data = is_draw or bool(_UNINITIALISED.search(api))
         creates = is_whole and (not tensors or bool(_CREATES.search(api)))
         outputs = [self._output(item, tensors, written, frozen, is_data) for item in items]
@@ -338,7 +346,7 @@ class Recorder:
             return None
         if _among(item, written):
             value = self.live.snapshot(item)
-            self.live.write(item, value, linked=not frozen)
+            self.live.write(item, value, not frozen, self._varying)
             if not is_data:
                 self._catch_cotangent(item, value)
             return value

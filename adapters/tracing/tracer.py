@@ -25,7 +25,8 @@ class Unspellable(Exception):
 class Tracer(abc.ABC):
     tensor_type: type
     module_type: type
-    no_grad_type: Any
+    switch_types: Sequence[type]
+    """The context managers that can turn gradients off."""
 
     def __init__(self, runner: Runner, apis: Collection[str] = ()) -> None:
         """`apis` are recorded as steps. Any other function is opened, where that is possible."""
@@ -90,20 +91,29 @@ class Tracer(abc.ABC):
     def with_grad(self, enabled: bool) -> Context: ...
 
     @contextlib.contextmanager
-    def counting_no_grads(self, count: Callable[[int], None]) -> Iterator[None]:
-        """`count` gets 1 as a `no_grad` opens, and -1 as it closes."""
+    def noticing_switches(self, count: Callable[[int], None], stop: Callable[[Tensor], None]) -> Iterator[None]:
+        """For where gradients are off already, so that the framework's own flags show nothing.
 
-        def counted(name: str, change: int) -> Context:
-            method = getattr(self.no_grad_type, name)
+        `count` gets 1 as a block without gradients opens, and -1 as it closes. `stop` gets a tensor that is cut off.
+        """
 
-            def counting(*args: Any) -> Any:
-                count(change)
-                return method(*args)
+        def counted(kind: type, name: str, change: int) -> Context:
+            method = getattr(kind, name)
 
-            return replaced(self.no_grad_type, name, counting)
+            def counting(switch: Any, *args: Any) -> Any:
+                count(change * self.turns_off(switch))
+                return method(switch, *args)
 
-        with counted("__enter__", 1), counted("__exit__", -1):
+            return replaced(kind, name, counting)
+
+        with contextlib.ExitStack() as stack:
+            for kind in self.switch_types:
+                stack.enter_context(counted(kind, "__enter__", 1))
+                stack.enter_context(counted(kind, "__exit__", -1))
             yield
+
+    def turns_off(self, switch: Any) -> bool:
+        return not getattr(switch, "mode", False)
 
     @abc.abstractmethod
     def autocast_dtype(self) -> str | None: ...

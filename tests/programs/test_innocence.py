@@ -4,6 +4,7 @@ import pytest
 
 from gradoracle.programs import whole
 
+TORCH_NAMES = "from torch.autograd import forward_ad as dual\nfrom torch.utils.checkpoint import checkpoint\n"
 IN_TORCH = {
     "windows by strides over a transpose": "program = lambda x: x.T.as_strided((3, 2, 4), (1, 1, 6)).sin()",
     "a dropout in a custom function": """
@@ -39,15 +40,38 @@ IN_TORCH = {
 
         program = lambda x: checkpoint(lambda h: Square.apply(h) * h.detach(), x, use_reentrant=True)
         """,
+    "the other ways to stop a gradient, in a checkpoint": """
+        def scaled(h):
+            y = h + 1
+            with torch.set_grad_enabled(False):
+                y.clamp_(0, 1)
+            with torch.inference_mode():
+                scale = h.exp()
+            return y + h * scale.clone() * h.sin().detach_() * torch.tensor(h.cos())
+
+        program = lambda x: checkpoint(scaled, x, use_reentrant=True)
+        """,
+    "a custom function that writes into a view": """
+        class Twice(torch.autograd.Function):
+            forward = staticmethod(lambda context, x: context.mark_dirty(x) or x.mul_(2))
+            backward = staticmethod(lambda context, g: 2 * g)
+
+        def program(x):
+            y = x.sin()
+            Twice.apply(y[1:])
+            return y
+        """,
 }
 IN_PADDLE = {
-    "no_grad in a recompute": """
+    "no_grad and stop_gradient in a recompute": """
         from paddle.distributed.fleet.utils import recompute
 
         def scaled(h):
             with paddle.no_grad():
                 scale = h.exp()
-            return h.sin() * scale
+            shift = h.cos()
+            shift.stop_gradient = True
+            return h.sin() * scale + shift
 
         program = lambda x: recompute(scaled, x, preserve_rng_state=False)
         """,
@@ -61,10 +85,13 @@ IN_PADDLE = {
         get_init_inputs = lambda: [6, 3]
         """,
 }
-BEYOND_THE_TENSOR = [
+NOT_MODELLED = [
     ("torch", "x[1:].as_strided((2, 2), (6, 1), 7).sin()", "not_covered"),
     ("paddle", "paddle.as_strided(x[1:], [2, 2], [6, 1]).sin()", "not_covered"),
     ("torch", "x[:, ::2].as_strided((2, 2), (6, 1)).exp()", "partial"),
+    ("torch", "x.to_mkldnn().to_dense() * x", "not_covered"),
+    ("torch", "torch.where(x.bfloat16().float() > x, 2 * x, x.sin())", "partial"),
+    ("torch", "(dual.enter_dual_level(), dual.unpack_dual(dual.make_dual(x, x.cos()).sin()).tangent)", "partial"),
 ]
 
 
@@ -74,7 +101,7 @@ def judged(request, judge, write, monkeypatch):
         monkeypatch.setattr(whole, "MOST_STEPS_AS_ONE", 0)
 
     def record(framework, text):
-        header = "from torch.utils.checkpoint import checkpoint\n" * (framework == "torch")
+        header = TORCH_NAMES * (framework == "torch")
         path = write(framework, text)
         with open(path, "a") as file:
             file.write(f"\n{header}get_inputs = lambda: [{framework}.randn([4, 6])]\n")
@@ -89,8 +116,8 @@ def test_it_passes(judged, name):
     assert record["verdict"] == "pass", record["reason"]
 
 
-@pytest.mark.parametrize(("framework", "expression", "verdict"), BEYOND_THE_TENSOR)
-def test_a_view_beyond_its_tensor_is_not_blamed(judged, framework, expression, verdict):
+@pytest.mark.parametrize(("framework", "expression", "verdict"), NOT_MODELLED)
+def test_what_the_reference_cannot_follow_is_not_blamed(judged, framework, expression, verdict):
     record = judged(framework, f"program = lambda x: {expression}")
     assert (record["blame"], record["verdict"]) == ([], verdict), record["reason"]
 

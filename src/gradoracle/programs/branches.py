@@ -16,7 +16,7 @@ from gradoracle.oracle.comparison.compare import as_parts
 from gradoracle.oracle.errors import CaseError
 from gradoracle.oracle.evaluate import evaluate
 from gradoracle.oracle.quantity import Quantity
-from gradoracle.oracle.tensor import Tensor
+from gradoracle.oracle.tensor import Tensor, estimate
 from gradoracle.oracle.tiers.plain import Plain
 from gradoracle.problem import Problem
 from gradoracle.programs.problems import Definition, problem_of
@@ -80,6 +80,9 @@ def _jittered(
         roundoff = dtypes.unit_roundoff(value.dtype)
         share = max(2 * roundoff, 32 * min(roundoff, dtypes.unit_roundoff("float32")))
         tensor = tensor + sign * share * size * rng.uniform(-1, 1, size.shape)
+    elif value.dtype in dtypes.FLOATS and any(isinstance(node, graph.Cast) and node not in known for node in own):
+        exact = estimate(tensor)
+        tensor = tensor + sign * np.nan_to_num(dtypes.rounded(exact, value.dtype) - exact, posinf=0.0, neginf=0.0)
     known.update([*own, tensor.re])
     return tensor
 

@@ -83,6 +83,8 @@ class ProgramGraph:
 
     def _take(self, step: Step) -> None:
         is_computed = any(value in self.computed or value.origin == "unseen" for value in reads_of(step))
+        if isinstance(step, Call) and step.lacking:  # it may read a tensor that is not dense, which is no value
+            is_computed |= any(value and value.tracked for value in step.outputs)
         try:
             results = self._results(step)
         except (NotCovered, IllegalCall) as error:
@@ -92,6 +94,8 @@ class ProgramGraph:
         is_frozen = isinstance(step, Freeze) or getattr(step, "frozen", False)
         for value, tensor in zip(step.outputs, results, strict=False):
             self.computed.update([value] if value and is_computed else [])
+            if value and tensor is None and isinstance(step, Block):
+                self._unmodelled[value] = Lacking(step, "its inner steps do not give one of its results")
             if value is None or tensor is None:
                 continue
             if tensor.shape != value.shape:

@@ -21,6 +21,7 @@ FOR_OTHERS = 5
 """So many times more for a candidate or a compiler, of whose gradients the steps say nothing."""
 _TOO_LARGE = "the program is too large to judge this gradient as a whole"
 _AFTER_OUTPUT = "not judged, since an output is at fault already"
+_FLIPPED = "rounding decided a mask or an index in the traced run, and the reference took the other branch"
 MAY_BE_CONVENTION = "a step may follow a convention of its framework, and the program is too large to try them"
 
 
@@ -50,6 +51,8 @@ def judge_in_stages(
         if finding.max_ulp is None:
             return None
         is_like_traced = recorded not in check.subjects or check.subjects[str(recorded)].blamed
+        if stages.has_flipped and recorded in check.subjects and is_like_traced:
+            return _FLIPPED
         may_be_convention = stages.reading.conventions and is_like_traced
         return FREE_FORM if stages.has_free_form else MAY_BE_CONVENTION if may_be_convention else None
 

@@ -114,6 +114,8 @@ class Stages:
         self.has_free_form = False
         self.decides = False
         """Some mask or index comes from computed numbers, so that rounding may change it."""
+        self.has_flipped = False
+        """Rounding did change one in the traced run, as when a token goes to another expert."""
         self.drift = Drift(Precision.of(["float64"], allow))
         self.work = 0.0
         """Of the forward pass."""
@@ -192,6 +194,8 @@ class Stages:
             if not dtypes.is_floating(value.dtype):
                 self.decides |= is_inexact
                 self._known[value] = Estimate(value.dtype, self._spool.keep(values(output.tensor)))
+                if is_inexact and not np.array_equal(self._known[value].value.values(), value.data.values()):
+                    self.has_flipped |= all(known.holds(x.data.values()) for x, known in inputs.items())
             elif output.tensor.re.only_moves and not (is_lost or any(isinstance(x, graph.Cast) for x in nodes)):
                 exact = dtypes.rounded(values(output.tensor), value.dtype)
                 self._known[value] = Estimate(value.dtype, self._spool.keep(exact))
