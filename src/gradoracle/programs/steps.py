@@ -21,7 +21,6 @@ from gradoracle.judging.run import arbitrate_problem, prepare_any_size, refusal
 from gradoracle.judging.slowness import unless_slow
 from gradoracle.judging.submission import Submission
 from gradoracle.oracle import certify, dtypes, graph
-from gradoracle.oracle.budget.estimates import MARGIN
 from gradoracle.oracle.comparison.subgradients import shares_in
 from gradoracle.oracle.errors import CaseError, TooLarge
 from gradoracle.oracle.quantity import Quantity
@@ -49,6 +48,8 @@ LEAST_COMPILED = 3e7
 MOST_STREAMED_WORK = 1e9
 SLIGHT_EXCESS = 4
 """In budgets."""
+IN_LINE = 0.5
+"""The worst error of a sum of n terms is about this many times √n budgets."""
 _SLIGHT = "it is beyond the budget with the real cotangent, as long sums can be, and not with a random one"
 _RECURRENT = re.compile(r"lstm|gru|rnn", re.IGNORECASE)
 
@@ -253,7 +254,7 @@ def _is_slight(record: Record, step: Call) -> bool:
         return False
     terms = _terms_in(step, record.request)
     return all(
-        (finding.status == "inaccurate" and used <= SLIGHT_EXCESS) or used <= math.sqrt(terms[check.name]) / MARGIN
+        (finding.status == "inaccurate" and used <= SLIGHT_EXCESS) or used <= math.sqrt(terms[check.name]) * IN_LINE
         for check, finding in faults
         if (used := finding.budget_used)
     )
