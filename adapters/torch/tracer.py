@@ -21,7 +21,10 @@ from gradoracle.adapters.tracing.tracer import Context, Observer, Unspellable, r
 
 _VIEWING_PROPERTIES = {"T", "mT", "H", "mH", "real", "imag"}
 _FREEZES = {"detach", "detach_", "data"}
-_ESCAPES = {"item", "tolist", "numpy", "data_ptr", "untyped_storage", "__array__", "__dlpack__", "__float__"}
+_ESCAPES = {
+    *("item", "tolist", "numpy", "data_ptr", "untyped_storage", "__array__", "__dlpack__", "__float__"),
+    *("apply_", "map_", "map2_"),
+}
 _BOOKKEEPING = {
     *("__get__", "__set__", "__delete__", "__deepcopy__", "__reduce_ex__", "__setstate__", "__repr__", "__format__"),
     *("__len__", "__hash__", "size", "dim", "numel", "stride", "requires_grad_", "retain_grad"),

@@ -2,7 +2,7 @@
 
 import weakref
 import zlib
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from gradoracle.adapters.subjects.differentiate import Tensor
 from gradoracle.adapters.tracing.spool import Spool, raw
-from gradoracle.adapters.tracing.trace import Freeze, Layout, Overwrite, Step, Value, is_floating
+from gradoracle.adapters.tracing.trace import Cast, Freeze, Layout, Overwrite, Step, Value, is_floating
 from gradoracle.adapters.tracing.tracer import Tracer
 
 
@@ -32,12 +32,16 @@ class _Entry:
     """Shared by the views between which gradients flow. `detach` starts a new one."""
     writes: list[_Write] = field(default_factory=list)
     """Made through other views since `value`."""
+    before_freezing: Value | None = None
+    """What a leaf is again if its flag is set back."""
 
 
 class LiveTensors:
     def __init__(self, tracer: Tracer, spool: Spool, emit: Callable[[Step], None]) -> None:
         self._tracer, self._spool, self._emit = tracer, spool, emit
         self._entries: dict[int, _Entry] = {}
+        self.honours_detach = True
+        """Not so inside a custom function, whose backward must be the derivative of all that its forward computes."""
         self.trusts_strangers = True
         """Inside a custom function, numbers from nowhere may be a foreign kernel's result, and so are not data."""
         self.is_held: Callable[[Tensor], bool] = lambda tensor: False
@@ -57,8 +61,7 @@ class LiveTensors:
             entry.layout = layout
             self._overwrite(tensor, entry, [_Write(self._bind_stranger(tensor), layout, linked=False)])
         if tracked != entry.tracked and (tensor.is_leaf or not tracked):
-            before = self._entries[id(tensor)].value
-            self._emit(Freeze([before], [self.bind(tensor, self.snapshot(tensor))]))
+            self._follow_flag(tensor, self._entries[id(tensor)])
         return self._entries[id(tensor)].value
 
     def snapshot(self, tensor: Tensor, origin: Any = "step") -> Value:
@@ -75,10 +78,10 @@ class LiveTensors:
         entries[key] = _Entry(reference, value, layout, checksum, tracked, family)
         return value
 
-    def write(self, tensor: Tensor, value: Value, linked: bool, varying: Container[Value] = ()) -> None:
+    def write(self, tensor: Tensor, value: Value, linked: bool, varies: Callable[[Value], bool] | None = None) -> None:
         """The tensor was written in place. Its views learn of it when they are next used.
 
-        `varying` have derivatives although the framework does not track them.
+        `varies` tells a value that has derivatives although the framework does not track it.
         """
         own, layout = self._entries[id(tensor)], self._tracer.layout(tensor)
         for entry in list(self._entries.values()):
@@ -86,7 +89,7 @@ class LiveTensors:
                 write = _Write(value, layout, linked and entry.family is own.family)
                 earlier = [other for other in entry.writes if (other.layout, other.linked) != write[1:]]
                 entry.writes = [*earlier, write]
-        if linked or not (own.tracked or own.value in varying):
+        if linked or not (own.tracked or (varies and varies(own.value))):
             self.bind(tensor, value, [tensor])
         else:
             own.layout = layout
@@ -97,6 +100,15 @@ class LiveTensors:
 
     def forget(self) -> None:
         self._entries.clear()
+
+    def _follow_flag(self, tensor: Tensor, entry: _Entry) -> None:
+        if entry.before_freezing:
+            self.bind(tensor, entry.before_freezing)
+            return
+        kind = Freeze if self.honours_detach else Cast  # a cast to its own dtype passes the derivatives on
+        self._emit(kind([entry.value], [self.bind(tensor, self.snapshot(tensor))]))
+        if entry.tracked and entry.value.origin == "data":
+            self._entries[id(tensor)].before_freezing = entry.value
 
     def _bind_stranger(self, tensor: Tensor) -> Value:
         value = self.snapshot(tensor, "data")

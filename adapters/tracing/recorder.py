@@ -16,6 +16,7 @@ from gradoracle.adapters.tracing.arguments import as_case, drawn_weights, tensor
 from gradoracle.adapters.tracing.live import LiveTensors
 from gradoracle.adapters.tracing.places import Places
 from gradoracle.adapters.tracing.rerun import Rerun, is_castable
+from gradoracle.adapters.tracing.scope import CHECKPOINTS, Scope
 from gradoracle.adapters.tracing.spool import Spool
 from gradoracle.adapters.tracing.trace import Block, Call, Cast, Freeze, Place, PullBack, Step, Value
 from gradoracle.adapters.tracing.tracer import Tracer, Unspellable, replaced
@@ -31,8 +32,6 @@ _CREATES = re.compile(
     r"(\.(new_(zeros|ones|full|tensor)|(zeros|ones|full)_like|numel|shape(64)?)|paddle\S*\.(arange|linspace|eye))(\.\w+)?$"
 )
 """Their tensors give only sizes."""
-_CHECKPOINTS = ("CheckpointFunction", "RecomputeFunction")
-"""These differentiate their forward as it is written. Any other forward may detach as it likes."""
 
 
 class Recorder:
@@ -50,19 +49,17 @@ class Recorder:
         self.after_backward: Callable[[], None] = lambda: None
         self._thread, self._is_busy = threading.get_ident(), False
         self._place = Place()
-        self._block: Block | None = None
-        self._varying: set[Value] = set()
-        """The values in the open block that depend on a tracked one."""
-        self._honours_detach = True
-        self._no_grads = 0
-        """Those that are open in a checkpoint, beside its own. The framework's switch is off there anyway."""
-        self._is_counting = False
+        self._scope = Scope(tracer, self.live)
         self._reruns: dict[Block, Rerun] = {}
         self._inert: set[str] = set()
 
     @property
     def is_listening(self) -> bool:
         return not self._is_busy and threading.get_ident() == self._thread
+
+    @property
+    def _block(self) -> Block | None:
+        return self._scope.block
 
     @contextlib.contextmanager
     def busy(self, is_busy: bool = True) -> Iterator[None]:
@@ -103,7 +100,7 @@ class Recorder:
             if not (self._arrive() and self.tracer.is_readable(args[0])):
                 return function(*args, **kwargs)
             value, result = self.live.value_of(args[0]), function(*args, **kwargs)
-            if self._honours_detach:
+            if self.live.honours_detach:
                 frozen = replace(value, tracked=False, origin="step", cotangent=None)
                 self._emit(Freeze([value], [self.live.bind(result, frozen)]))
             else:
@@ -115,7 +112,7 @@ class Recorder:
         if self._block and self.tracer.is_readable(tensor):
             with self.busy():
                 value = self.live.value_of(tensor)
-            if "float" in value.dtype and (value.tracked or value in self._varying):
+            if "float" in value.dtype and self._scope.varies(value):
                 self._block.lacking = f"its forward leaves the framework, through {api.rpartition('.')[2]}"
 
     def backward(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -138,7 +135,8 @@ class Recorder:
             result = run()
             outputs = [None if g is None else self._made(g, ()) for g in flatten(result)]
             inputs = [*ends, *variables, *filter(None, weights)]
-            self._emit(PullBack(inputs, outputs, of=ends, wrt=variables, cotangents=weights, frozen=not keeps_graph))
+            frozen = self.live.honours_detach and not keeps_graph
+            self._emit(PullBack(inputs, outputs, of=ends, wrt=variables, cotangents=weights, frozen=frozen))
             if not keeps_graph and self._block is None:
                 self.after_backward()
             return result
@@ -152,13 +150,13 @@ class Recorder:
             if not (self._arrive() and all(map(tracer.is_readable, tensors))):
                 return apply(*args, **kwargs)
             place, inputs, is_nested = self._place, self._values(tensors), self._block is not None
-            block = Block(inputs, [], place, case=Case(kind.__qualname__, (), {}), frozen=self._is_frozen())
+            block = Block(inputs, [], place, case=Case(kind.__qualname__, (), {}), frozen=self._scope.is_frozen())
             block.case = self._case(block, (tensors, {}))
 
             def spy(*own_args: Any, **own_kwargs: Any) -> Any:
-                is_checkpoint = kind.__name__ in _CHECKPOINTS
-                with contextlib.nullcontext() if is_nested else self._inside(block, is_checkpoint, is_checkpoint):
-                    with self._in_forward(is_checkpoint), self.busy(False):
+                is_checkpoint = kind.__name__ in CHECKPOINTS
+                with contextlib.nullcontext() if is_nested else self._scope.inside(block, is_checkpoint, is_checkpoint):
+                    with self._scope.in_forward(is_checkpoint, lambda: self.is_listening, self._stop), self.busy(False):
                         result = forward(*own_args, **own_kwargs)
                     block.results = [
                         self.live.value_of(x) if self.tracer.is_plain(x) else None for x in flatten(result)
@@ -235,39 +233,15 @@ class Recorder:
         step.place = self._place
         steps = self._block.body if self._block else self.steps
         steps.append(step)
-        if self._block and any(x.tracked or x in self._varying for x in step.inputs):
-            self._varying.update(filter(None, step.outputs))
+        self._scope.note(step)
         if len(steps) > MOST_STEPS:
             raise Refusal(Failure("error", f"the program takes more than the limit of {MOST_STEPS:,} steps"))
 
     def _values(self, tensors: Sequence[Tensor]) -> list[Value]:
         return [self.live.value_of(tensor) for tensor in tensors]
 
-    def _is_frozen(self) -> bool:
-        if self._block is None:
-            return not self.tracer.is_grad_enabled()
-        return self._honours_detach and self._no_grads > 0
-
-    @contextlib.contextmanager
-    def _in_forward(self, is_checkpoint: bool) -> Iterator[None]:
-        def count(change: int) -> None:
-            self._no_grads += change * self.is_listening
-
-        def stop(tensor: Tensor) -> None:
-            if self.is_listening:
-                self.freeze(lambda same: same, [tensor], {})
-
-        outer, is_outermost = (self._honours_detach, self._no_grads), not self._is_counting
-        if is_checkpoint:
-            self._no_grads -= 1
-        elif not self._is_frozen():
-            self._honours_detach = False
-        self._is_counting = True
-        try:
-            with self.tracer.noticing_switches(count, stop) if is_outermost else contextlib.nullcontext():
-                yield
-        finally:
-            (self._honours_detach, self._no_grads), self._is_counting = outer, not is_outermost
+    def _stop(self, tensor: Tensor) -> None:
+        self.freeze(lambda same: same, [tensor], {})
 
     def _made(self, tensor: Tensor, parents: Sequence[Tensor], hooked: bool = True) -> Value:
         value = self.live.bind(tensor, self.live.snapshot(tensor), parents)
@@ -303,24 +277,15 @@ class Recorder:
             step.lacking = f"a case cannot hold its argument of type {error}"
             return step.case
 
-    @contextlib.contextmanager
-    def _inside(self, block: Block, honours_detach: bool, trusts_strangers: bool) -> Iterator[None]:
-        outer = self._block, self._honours_detach, self.live.trusts_strangers, self._varying
-        self._block, self._honours_detach, self.live.trusts_strangers = block, honours_detach, trusts_strangers
-        self._varying = set()
-        try:
-            yield
-        finally:
-            self._block, self._honours_detach, self.live.trusts_strangers, self._varying = outer
-
     def _record(
         self, api: str, rerun: Rerun, tensors: list[Tensor], items: list[Any], written: list[Tensor], is_whole: bool
     ) -> None:
         is_draw = bool(_DRAWS.search(api))
-        frozen = self._is_frozen() or (self._honours_detach and api == "torch.tensor")
+        frozen = self._scope.is_frozen() or (self.live.honours_detach and api == "torch.tensor")
         is_data = is_draw or bool(_UNINITIALISED.search(api))
         creates = is_whole and (not tensors or bool(_CREATES.search(api)))
         outputs = [self._output(item, tensors, written, frozen, is_data) for item in items]
+        self._scope.note_call(api, rerun.inputs, outputs)
         if is_data or creates:
             for value in filter(None, outputs):
                 value.origin = "draw" if is_draw or self.tracer.has_drawn(rerun.random_state) else "data"
@@ -346,7 +311,7 @@ class Recorder:
             return None
         if _among(item, written):
             value = self.live.snapshot(item)
-            self.live.write(item, value, not frozen, self._varying)
+            self.live.write(item, value, not frozen, self._scope.varies)
             if not is_data:
                 self._catch_cotangent(item, value)
             return value
@@ -369,7 +334,7 @@ class Recorder:
             watching = None if self._block and self._block.decomposed else self.tracer.decomposing(self)
             if watching:
                 block.decomposed = True
-                with self._inside(block, honours_detach=False, trusts_strangers=True):
+                with self._scope.inside(block, honours_detach=False, trusts_strangers=True):
                     blocks.decompose(block, rerun, self.live, watching, is_random)
             if block.lacking or not watching:
                 call.lacking = call.lacking or block.lacking or ("it is random" if is_random else None)

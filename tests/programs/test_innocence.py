@@ -61,6 +61,28 @@ IN_TORCH = {
             Twice.apply(y[1:])
             return y
         """,
+    "a custom function that takes its gradient in its forward": """
+        class Loss(torch.autograd.Function):
+            @staticmethod
+            def forward(context, x):
+                with torch.enable_grad():
+                    own = x.detach().requires_grad_()
+                    (slope,) = torch.autograd.grad(own.sin().sum(), own)
+                context.slope = -x.sin()
+                return slope
+
+            backward = staticmethod(lambda context, g: g * context.slope)
+
+        program = Loss.apply
+        """,
+    "weights that are frozen for one call": """
+        class Model(nn.Linear):
+            def forward(self, x):
+                x = nn.Linear.forward(self.requires_grad_(False), x).tanh()
+                return nn.Linear.forward(self.requires_grad_(True), x)
+
+        get_init_inputs = lambda: [6, 6]
+        """,
 }
 IN_PADDLE = {
     "no_grad and stop_gradient in a recompute": """
@@ -137,6 +159,27 @@ def test_an_input_that_asks_for_a_gradient_is_not_frozen(judge, write):
         write("torch", "program = lambda x: x.numpy()\nget_inputs = lambda: [torch.ones(2).requires_grad_()]")
     )
     assert record["verdict"] == "invalid" and "requires grad" in record["reason"]
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        "(x.view(torch.int32) + 0).view(torch.float32)",
+        "x.new_tensor(x)",
+        "torch.normal(x, 0.1)",
+        "x.clone().apply_(float)",
+    ],
+)
+def test_a_forward_that_hides_its_dependence_is_not_covered(judge, write, forward):
+    text = f"""
+        class Same(torch.autograd.Function):
+            forward = staticmethod(lambda context, x: {forward})
+            backward = staticmethod(lambda context, g: g)
+
+        program, get_inputs = Same.apply, lambda: [torch.randn(5)]
+        """
+    record = judge(write("torch", text))
+    assert (record["blame"], record["verdict"]) == ([], "not_covered"), record["reason"]
 
 
 def test_a_backward_that_forgets_its_dropout_is_blamed(judged):
