@@ -3,6 +3,7 @@
 import importlib.util
 import statistics
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 import gradoracle
-from benchmarks import workloads
+from benchmarks import large, measuring, workloads
 from benchmarks.baselines import flint_loop, mpmath_loop
 from benchmarks.measuring import largest_process, run, seconds, time_and_memory, timed
 from benchmarks.workloads import MILLION, POINTWISE, VERDICTS, Workload
@@ -168,6 +169,25 @@ def memory(device: str) -> Iterator[Row]:
     yield Row(work, _time(took), "", "", f"{extra:.2f} GiB", "< 1 GiB", extra < 1)
 
 
+def sampled(device: str) -> Iterator[Row]:
+    works = {
+        "output matmul": "matmul 2048×768×32000 in 4 GiB",
+        "attention": "attention at length 2048 in 4 GiB",
+        "cross entropy": "cross entropy 2048×32000 in 4 GiB",
+        "huge neg, wrong past 2³¹": "2³¹ + 16,000 float16 elements, wrong past 2³¹",
+    }
+    for name, what in works.items():
+        record, beyond, processor, peak = large.measured(work := large.ROWS[name], device)
+        if record.verdict == "too_large" and "the subject itself" in record.reason:
+            continue
+        if record.verdict != work.verdict:
+            raise RuntimeError(f"the verdict on {name} is {record.verdict}: {record.reason}")
+        took = processor if measuring.clock is time.process_time else beyond
+        baseline, result = f"Torch, {_time(record.subject_seconds)}", f"{_time(took)} beyond it, {peak:.1f} GiB"
+        met = took <= 20 and peak <= 2
+        yield Row(f"A sampled verdict on {what}", "", _time(took), baseline, result, "≤ 20 s, 2 GiB", met)
+
+
 def scaling(device: str) -> Iterator[Row]:
     makers = {"tanh": partial(workloads.pointwise, "tanh")} | {name: entry[0] for name, entry in _COMPOSITE.items()}
     for name, make in makers.items():
@@ -176,14 +196,16 @@ def scaling(device: str) -> Iterator[Row]:
             ten = make(device, 10).reference
             if device == "gpu" or name in ("softmax", "layer_norm"):  # these are compiled for their shape
                 ten()
-            large = timed(ten).warm if name in ("tanh", "gather") else seconds(ten)
+            longer = timed(ten).warm if name in ("tanh", "gather") else seconds(ten)
         except gradoracle.TooLarge:
             continue
         small = timed(one).warm
         # Tracing every allocation slows a call down, so memory has runs of its own.
         growth = time_and_memory(ten)[1] / time_and_memory(one)[1]
-        result, linear = f"{large / small:.1f}× the time, {growth:.1f}× the memory", max(large / small, growth) <= 15
-        yield Row(f"{name} at ten times the size", _time(large), "", f"itself, {_time(small)}", result, "≤ 15×", linear)
+        result, linear = f"{longer / small:.1f}× the time, {growth:.1f}× the memory", max(longer / small, growth) <= 15
+        yield Row(
+            f"{name} at ten times the size", _time(longer), "", f"itself, {_time(small)}", result, "≤ 15×", linear
+        )
 
 
 GROUPS: dict[str, Callable[[str], Iterator[Row]]] = {
@@ -194,6 +216,7 @@ GROUPS: dict[str, Callable[[str], Iterator[Row]]] = {
     **{name: partial(composite, name) for name in _COMPOSITE},
     "commands": commands,
     "memory": memory,
+    "sampled": sampled,
     "scaling": scaling,
 }
 PARTS = {f"verdict-{name}": partial(verdicts, [name]) for name in VERDICTS}

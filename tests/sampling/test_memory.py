@@ -117,3 +117,9 @@ def test_it_still_clears_a_kernel_that_follows_it(tried):
     record = arbitrate_case(CONV, [FunctionSubject("fft", by_fft)], given={0: x})
     assert record.checks[0].subjects["fft"].extra["algorithm"] == "fft_convolution"
     assert not record.blame
+
+
+def test_a_block_that_a_sample_admits_is_not_refused_later():
+    request = Request('paddle.minimum(Tensor([1,1],"float32"), Tensor([2200,2000],"float32"))', 1)
+    record = arbitrate_case(request, [kernel(request)], Resources(max_memory=2200 * 2000 * 150))
+    assert record.verdict == "pass", record.reason

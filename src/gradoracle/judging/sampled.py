@@ -21,10 +21,10 @@ from gradoracle.oracle.deferred.lazy import Lazy
 from gradoracle.oracle.errors import TooLarge, require
 from gradoracle.oracle.operator import Convention
 from gradoracle.oracle.quantity import Quantity
-from gradoracle.oracle.resources.limits import deferring
+from gradoracle.oracle.resources.limits import charging, deferring
 from gradoracle.records import Check, Finding, Record
 from gradoracle.sampling import room, screening
-from gradoracle.sampling.choice import MOST_WORK, cost, single_elements
+from gradoracle.sampling.choice import BYTES_PER_BLOCK_ELEMENT, MOST_WORK, cost, single_elements
 from gradoracle.sampling.problem import WORK, SampledProblem, off_kinks, sampled
 
 CONFIDENCE = 0.95
@@ -123,6 +123,7 @@ def _run(subject: Subject, whole: ScanJob, needs: Sequence[int]) -> Outcome:
     return Outcome.joined([outcome, *refused[fitting : job.order + 1][:1]], job.order)
 
 
+@charging(BYTES_PER_BLOCK_ELEMENT)
 def record_of_sample(
     problem: SampledProblem,
     submissions: Mapping[str, Submission],

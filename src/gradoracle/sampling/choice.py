@@ -22,6 +22,8 @@ MOST_CLASSES = 2**24
 """A subject holds this many elements to compare their repeats with."""
 MOST_STRETCHES = 2048
 """A subject compares the repeats in each by themselves."""
+BYTES_PER_BLOCK_ELEMENT = 100
+"""Less than in a whole case, since few of a block's elements are results."""
 _LEAST_BLOCK = 4096
 """So that even a small sample is picked from a block that has all the landmarks."""
 
@@ -65,7 +67,7 @@ def single_elements(shape: Shape, positions: np.ndarray) -> Sample:
 
 def largest_block() -> int:
     """In elements. One block at a time may take a good part of the memory."""
-    return allowed_memory() // 100
+    return allowed_memory() // BYTES_PER_BLOCK_ELEMENT
 
 
 def cost(tensor: Tensor, boxes: Sequence[Box], known: Mapping[Node, Layout] | None, most: float) -> float:

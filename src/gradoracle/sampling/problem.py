@@ -24,13 +24,13 @@ from gradoracle.oracle.footprint import bytes_to_explain, peak_bytes
 from gradoracle.oracle.kinks import on_kinks
 from gradoracle.oracle.operator import Choice, Choices, Output, as_set
 from gradoracle.oracle.quantity import Quantity
-from gradoracle.oracle.resources.limits import allowed_memory, deferring
+from gradoracle.oracle.resources.limits import allowed_memory, charging, deferring
 from gradoracle.oracle.tensor import Tensor
 from gradoracle.oracle.tiers.plain import Plain
 from gradoracle.oracle.tiling import TABLE, tiling
 from gradoracle.problem import Problem
 from gradoracle.records import Request
-from gradoracle.sampling.choice import MOST_WORK, Sample, choose, largest_block
+from gradoracle.sampling.choice import BYTES_PER_BLOCK_ELEMENT, MOST_WORK, Sample, choose, largest_block
 
 WORK = 3e7
 """Pointwise steps on single elements, for all the quantities of a case: a few seconds."""
@@ -244,6 +244,7 @@ def _within_memory(problem: SampledProblem) -> SampledProblem:
     return problem
 
 
+@charging(BYTES_PER_BLOCK_ELEMENT)
 def off_kinks(problem: SampledProblem) -> SampledProblem:
     """Leaves out the elements that depend on a slope at a kink or tie, which are found by making those slopes NaN."""
     if not problem.outruns_kinks:

@@ -22,6 +22,7 @@ from gradoracle.oracle.graph import Node
 from gradoracle.oracle.quantity import Quantity
 from gradoracle.oracle.resources.limits import allowed_memory, deferring
 from gradoracle.oracle.tiers.plain import Plain
+from gradoracle.sampling.choice import largest_block
 from gradoracle.sampling.problem import SampledProblem
 
 WORK = 3.6e9
@@ -64,7 +65,7 @@ def planned(problem: SampledProblem, subjects: int) -> dict[Quantity, Slabs]:
 
 
 def _ways(node: Node, most_work: float) -> Iterator[Slabs]:
-    known, largest = layouts(graph.walk([node])), min(_LARGEST, allowed_memory() // 100)
+    known, largest = layouts(graph.walk([node])), min(_LARGEST, largest_block())
     for axis, whole in enumerate(node.shape):
         length, least = max(whole * _IN_CACHE // (4 * node.size), 1), math.inf
         while length < whole:
