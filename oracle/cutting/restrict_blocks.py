@@ -266,11 +266,10 @@ def _plan_along_axis(
         prefix = None if 2 * index[-1] >= node.shape[axis] else np.arange(index[-1] + 1)
         return [along(box, axis, prefix)], lambda x: graph.take(replace(node, shape=x.shape, inputs=(x,)), index, axis)
     if isinstance(node, graph.ScatterAdd):
-        places = index.searchsorted(node.index).clip(max=len(index) - 1)
-        members = np.flatnonzero(index[places] == node.index)
+        members = np.flatnonzero(np.isin(node.index, index))
         if not len(members):
             return [None], lambda: graph.zeros(shape)
-        targets = places[members]
+        targets = index.searchsorted(node.index[members])
         return [along(box, axis, members)], lambda x: graph.scatter_add(x, targets, axis, len(index))
     starts = np.cumsum([0, *(part.shape[axis] for part in node.inputs)])
     pieces = zip(np.split(index, index.searchsorted(starts[1:-1])), starts, strict=False)
@@ -330,7 +329,7 @@ def _plan_reshape(node: Node, box: Box) -> Plan:
             strides = np.cumprod([1, *node.shape[own][:0:-1]])[::-1]
             flat = reduce(np.add.outer, map(np.multiply, axes, strides)).reshape(-1)
             digits = (flat,) if len(source[theirs]) == 1 else np.unravel_index(flat, source[theirs])
-            read[theirs] = indices = [flat] if len(digits) == 1 else list(map(_distinct, digits, source[theirs]))
+            read[theirs] = indices = [flat] if len(digits) == 1 else list(map(periods.distinct, digits, source[theirs]))
             if math.prod(map(len, indices)) > len(flat):
                 pick = np.ravel_multi_index(list(map(np.searchsorted, indices, digits)), list(map(len, indices)))
         lengths.append(math.prod(box_shape(source[theirs], tuple(read[theirs]))))
@@ -343,13 +342,3 @@ def _plan_reshape(node: Node, box: Box) -> Plan:
         return graph.reshape(x, box_shape(node.shape, box))
 
     return [tuple(read)], build
-
-
-def _distinct(digits: np.ndarray, length: int) -> np.ndarray:
-    """`np.unique` hashes, which is several times slower than either way."""
-    if length <= 16 * len(digits):
-        seen = np.zeros(length, bool)
-        seen[digits] = True
-        return np.flatnonzero(seen)
-    ordered = np.sort(digits)
-    return ordered[np.diff(ordered, prepend=-1) != 0]

@@ -17,6 +17,16 @@ MOST_CUTS = 2**16
 _KEPT_CUTS = 512
 
 
+def distinct(indices: np.ndarray, length: int) -> np.ndarray:
+    """Ascending, of indices below `length`. `np.unique` hashes, which is many times slower than either way."""
+    if length <= 16 * indices.size:
+        seen = np.zeros(length, bool)
+        seen[indices] = True
+        return np.flatnonzero(seen)
+    ordered = np.sort(indices, axis=None)
+    return ordered[np.diff(ordered, prepend=-1) != 0]
+
+
 @dataclass(frozen=True)
 class Factor:
     """The cuts part an axis into stretches. Within a stretch, elements that are `period` apart are equal."""
@@ -29,7 +39,9 @@ class Factor:
     @classmethod
     def of(cls, length: int, period: int, cuts: Any = ()) -> "Factor":
         """From cuts in any order and range. With too many, nothing repeats, and some stay as places worth a look."""
-        inner = np.unique(np.asarray(cuts, np.int64)) if np.size(cuts) else np.zeros(0, np.int64)
+        inner = (
+            distinct(np.asarray(cuts, np.int64).clip(0, length), length + 1) if np.size(cuts) else np.zeros(0, np.int64)
+        )
         inner = inner[(inner > 0) & (inner < length)]
         if len(inner) > MOST_CUTS:
             period, inner = length, inner[:: len(inner) // _KEPT_CUTS]

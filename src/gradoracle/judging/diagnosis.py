@@ -24,6 +24,7 @@ CLOSE = 1e-3
 """A hypothesis may leave this share of the error unexplained, or else one budget."""
 _ACCUMULATED = "the sum is accumulated in"
 _OF_PRECISION = (_ACCUMULATED, "an intermediate result underflows")
+_TERMS_AT_ONCE = 2**19
 _STEP = 1e-6
 _LEAST_SCALED = 16
 _ROUNDED_TWICE = 0.3
@@ -245,7 +246,8 @@ class _Accumulating(Plain):
         return self.cumsum(value, axis).take([-1], axis)
 
     def matmul(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        return self.total(left[..., None] * right[:, None], 2)[:, :, 0]
+        parts = np.array_split(left, 1 + left.size * right.shape[2] // _TERMS_AT_ONCE, 1)
+        return np.concatenate([self.total(rows[..., None] * right[:, None], 2)[:, :, 0] for rows in parts], 1)
 
     def scatter_add(self, value: np.ndarray, index: np.ndarray, axis: int, length: int) -> np.ndarray:
         result = np.zeros(graph.with_length(value.shape, axis, length), dtypes.numpy_dtype(self.dtype))

@@ -5,11 +5,14 @@ from dataclasses import replace
 
 from gradoracle.adapters.subjects.job import Failure, Outcome, Subject
 from gradoracle.oracle import graph
+from gradoracle.oracle.cutting.lazy_moves import deferred_in
 from gradoracle.oracle.quantity import Quantity
 from gradoracle.oracle.tensor import Tensor
 
 SLOWEST_RATE = 5e7
 """Scalar operations a second, of a sound kernel: a plain loop that converts 16-bit numbers and misses the cache."""
+_PER_MATRIX = 10_000
+"""For a call of LAPACK, however small the matrix."""
 
 
 def unless_slow(outcome: Outcome, subject: Subject, quantities: Mapping[Quantity, Tensor]) -> Outcome:
@@ -24,7 +27,9 @@ def unless_slow(outcome: Outcome, subject: Subject, quantities: Mapping[Quantity
     return replace(outcome, failures=outcome.failures | dict.fromkeys(late, Failure("error", detail)))
 
 
-def _operations(node: graph.Node) -> int:
-    if isinstance(node, graph.Custom) and hasattr(node.primitive, "batch_axis"):
-        return node.inputs[0].size * max(x.shape[-1] for x in node.inputs)
+def _operations(node: graph.Node) -> float:
+    if step := deferred_in(node):
+        return max(node.size, step.steps * max((x.size for x in node.inputs), default=0))
+    if isinstance(node, graph.Custom) and (batch := getattr(node.primitive, "batch_axis", None)) is not None:
+        return node.shape[batch] * _PER_MATRIX + node.inputs[0].size * max(x.shape[-1] for x in node.inputs)
     return 0 if isinstance(node, graph.Leaf | graph.Reshape | graph.Broadcast) else graph.work([node])

@@ -12,6 +12,7 @@ import numpy as np
 
 from gradoracle.adapters.subjects.scanning import Elements
 from gradoracle.oracle import dtypes, graph
+from gradoracle.oracle.comparison.subgradients import shares_in
 from gradoracle.oracle.cutting.lazy_moves import along
 from gradoracle.oracle.cutting.repeats import layouts
 from gradoracle.oracle.cutting.restrict_blocks import Cut, Unaffordable
@@ -55,6 +56,7 @@ def planned(problem: SampledProblem, subjects: int) -> dict[Quantity, Slabs]:
         tensor, output = problem.whole[quantity], problem.output(quantity)
         held = subjects * tensor.size * dtypes.numpy_dtype(tensor.dtype).itemsize
         is_plain = tensor.dtype in dtypes.WORKING_FLOATS and not (output and output.accepts)
+        is_plain = is_plain and not shares_in([tensor.re])  # another choice at a tie would stand out most
         if not (is_plain and len(problem.positions[quantity]) and held <= room):
             continue
         with deferring():
