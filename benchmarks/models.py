@@ -112,9 +112,11 @@ class OwnTime:
         start, tracer, times = time.process_time(), tracer_for(runner), []
         program = load(tracer, self.job.path, 0, self.job.cast)
         loading = time.process_time() - start
+        cast = self.job.cast
+        inputs = [tracer.cast(x, cast) if cast and "float" in str(x.dtype) else x for x in program.args]
         for _ in range(2):
             start = time.process_time()
-            sum(output.sum() for output in tensors_in(tracer, program.function(*program.args))).backward()
+            sum(output.sum() for output in tensors_in(tracer, program.function(*inputs))).backward()
             times.append(time.process_time() - start)
         yield loading, min(times)
 
