@@ -182,6 +182,23 @@ def test_a_forward_that_hides_its_dependence_is_not_covered(judge, write, forwar
     assert (record["blame"], record["verdict"]) == ([], "not_covered"), record["reason"]
 
 
+@pytest.mark.parametrize(("padded", "factor", "blame"), [(True, 1, []), (False, 1.01, ["new"])])
+def test_a_candidate_may_take_the_fast_path_that_tracing_turns_off(judge, write, padded, factor, blame):
+    text = f"""
+        class Model(nn.TransformerEncoder):
+            @torch.no_grad()
+            def forward(self, x):
+                padding = torch.tensor([[False, False, {padded}]])
+                return nn.TransformerEncoder.forward(self.eval(), x, src_key_padding_mask=padding) * FACTOR
+
+        get_init_inputs = lambda: [nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 1]
+        get_inputs = lambda: [torch.randn(1, 3, 4)]
+        """
+    base, new = write("torch", text.replace("FACTOR", "1")), write("torch", text.replace("FACTOR", str(factor)), "new")
+    record = judge(base, candidate=new, only="whole")
+    assert record["blame"] == blame and ("not traced" in record["reason"]) == padded, record["reason"]
+
+
 def test_a_backward_that_forgets_its_dropout_is_blamed(judged):
     record = judged("torch", IN_TORCH["a dropout in a custom function"].replace("g * context.kept * 2 + g", "g"))
     assert [culprit["case"].partition("(")[0] for culprit in record["culprits"]] == ["Fused"]

@@ -23,6 +23,7 @@ from gradoracle.oracle.errors import CaseError
 from gradoracle.oracle.resources.deadline import OutOfTime, deadline
 from gradoracle.programs.casting import cast_step
 from gradoracle.programs.excuses import excused
+from gradoracle.programs.fast_paths import unless_untraced_differs
 from gradoracle.programs.running import Run, Subjects, Unrunnable, is_compiled, subjects_of, trace_file
 from gradoracle.programs.steps import Judged, StepJudge, differentiated_twice
 from gradoracle.programs.tally import Json, Tally, described, place_of, record_for
@@ -151,9 +152,10 @@ class Checking:
             name = Path(self.task.candidate).stem
             submissions[f"{name}.py" if name in submissions else name] = self._candidate(self.task.candidate)
         request, resources = self.task.request, self.subjects.worker.resources
-        return self._in_time(
+        whole = self._in_time(
             lambda: judge_whole(run.trace, submissions, request, resources, self._recorded), lambda x: x
         )
+        return unless_untraced_differs(whole, run, self._recorded)
 
     def _in_time(self, judge: Callable[[], T], given_up: Callable[[Record], T]) -> T:
         """Gives up on one part before the campaign's clock would end the worker, and lose the other parts with it."""
