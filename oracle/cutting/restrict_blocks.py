@@ -266,7 +266,10 @@ def _plan_along_axis(
         prefix = None if 2 * index[-1] >= node.shape[axis] else np.arange(index[-1] + 1)
         return [along(box, axis, prefix)], lambda x: graph.take(replace(node, shape=x.shape, inputs=(x,)), index, axis)
     if isinstance(node, graph.ScatterAdd):
-        members = np.flatnonzero(np.isin(node.index, index))
+        if node.shape[axis] <= 16 * len(node.index):  # a table is far quicker than a search for each of many
+            members = np.flatnonzero(np.isin(node.index, index, kind="table"))
+        else:
+            members = np.flatnonzero(index[index.searchsorted(node.index).clip(max=len(index) - 1)] == node.index)
         if not len(members):
             return [None], lambda: graph.zeros(shape)
         targets = index.searchsorted(node.index[members])

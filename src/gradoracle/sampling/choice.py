@@ -124,7 +124,13 @@ def choose(
             return Sample(shape, [], np.zeros(0, np.intp))
         # One element may already need a whole head or matrix, and then its neighbours are nearly free.
         affordable = max(work, 1.5 * least, min(4.5 * least, MOST_WORK / 10))
-        counts = _grown(counts, classes, math.prod(lengths), lambda more: price(more, affordable) <= affordable)
+
+        def grown_within(most: float) -> list[int]:
+            return _grown(counts, classes, math.prod(lengths), lambda more: price(more, most) <= most)
+
+        counts = grown_within(affordable)
+        if math.prod(counts) == 1:  # it may be the only cheap one, as at the start of a running sum
+            counts = grown_within(min(MOST_WORK / 5, 8 * work))
     box, repeating = box_of(counts), layout != periods.irregular(shape)
     sample = Sample(shape, [box], np.arange(math.prod(counts)), layout if repeating else None)
     if len(sample.picks) <= count or whole_axes:

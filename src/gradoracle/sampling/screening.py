@@ -26,7 +26,7 @@ from gradoracle.oracle.tiers.plain import Plain
 from gradoracle.sampling.choice import largest_block
 from gradoracle.sampling.problem import SampledProblem
 
-WORK = 3.6e9
+WORK = 4.2e9
 """Steps in plain float64, for all the quantities of a case: some seconds."""
 _MOST_HELD, _LARGEST = 600 << 20, 2**25
 """The bytes of all the subjects' results, and the elements of a tensor that one slab needs."""
