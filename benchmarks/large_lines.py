@@ -46,12 +46,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path)
     parser.add_argument("--lines", type=int, help="try this many, picked at random")
+    parser.add_argument("--one-per-api", action="store_true", help="so that rare operators count as much as any")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--order", type=int, default=1)
     parser.add_argument("--gibibytes", type=float, default=2.0, help="the memory limit")
     options = parser.parse_args()
     lines = sorted({line.strip() for line in options.file.read_text(encoding="utf-8-sig").splitlines()} - {""})
     random.Random(options.seed).shuffle(lines)
+    if options.one_per_api:
+        lines = list({line.partition("(")[0]: line for line in lines}.values())
     outcomes: Counter[str] = Counter()
     seconds, peaks = [0.0], [0]
     for line in lines[: options.lines]:

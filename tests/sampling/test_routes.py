@@ -194,3 +194,12 @@ def test_ranks_within_a_row_that_repeats(miniature, never_filled, line):
     counts = compared_with_whole(line_of(line), order=1)
     assert counts["out.0"]
     assert not counts.get("grad.x")
+
+
+@pytest.mark.parametrize("text", ["mode(i[2,300], 1)", "mode(f[400,2], 0)", "cummin(f[2,300], 1)", "prod(f[2,300], 1)"])
+def test_torch_agrees_along_a_row_that_repeats(miniature, never_filled, text):
+    pytest.importorskip("torch")
+    record = gradoracle.arbitrate(line_of(text), order=0, sample=10**4, subjects="torch")
+    assert record.extra["data"] == "tiled"
+    assert record.checks[0].subjects["torch"].status == "correct"
+    assert record.verdict in ("pass", "convention"), record.reason
