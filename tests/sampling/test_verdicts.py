@@ -156,3 +156,10 @@ def test_what_the_subject_cannot_hold_is_not_run():
     record = arbitrate_case(Request(line), [exp()], Resources(max_memory=2**29))
     assert [check.subjects["kernel"].status for check in record.checks] == ["correct", "correct", "error", "error"]
     assert record.checks[2].subjects["kernel"].detail.startswith("not run: it needs about")
+
+
+def test_large_elements_on_a_kink_are_not_said_to_look_wrong(monkeypatch):
+    monkeypatch.setattr("gradoracle.sampling.problem._SEARCHED_FOR_KINKS", 0)
+    x = np.minimum(np.random.default_rng(0).normal(size=(300, 1000)), 0).astype(np.float32)
+    record = gradoracle.arbitrate("torch.clamp", x, 0.0, 1.0, order=1, subjects=["torch"], sample=1000)
+    assert record.verdict == "undecided" and "rest on a kink" in record.reason

@@ -33,6 +33,8 @@ _TOWERING = 16
 _RETRIED = 8
 _OPEN_TO_SUSPECTS = ("correct", "convention", "undecided")
 _NO_SAMPLE = "no sample is within reach: each element depends on too many others, or on a kink"
+_OUT_OF_REACH = "an element outside the sample looks wrong, and is out of reach"
+_ON_KINK = "the elements that stand out from the sample rest on a kink, which is not judged in a case of this size"
 
 Positions = Mapping[Quantity, np.ndarray]
 
@@ -286,7 +288,7 @@ def _at_elements(
     for quantity, values in results.items():
         key = problem.name(quantity)
         if not len(values) and reports != "faults":
-            unknown = Finding("undecided", detail="an element outside the sample looks wrong, and is out of reach")
+            unknown = Finding("undecided", detail=_ON_KINK if len(samples[quantity].picks) else _OUT_OF_REACH)
             checks[key] = replace(checks[key], subjects={name: unknown})
         elif not (reports == "all" or checks[key].subjects[name].blamed):
             del checks[key]
