@@ -69,6 +69,7 @@ class StepJudge:
     framework: str
     recorded: str | None
     """The name of the subject whose results the trace holds. None if it ran in another mode than it is judged in."""
+    diagnoses: bool = True
 
     def judge(self, step: Call, subjects: Sequence[Subject], is_differentiated_twice: bool = False) -> Judged:
         order = 2 if is_differentiated_twice and self.request.order else self.request.order
@@ -83,7 +84,7 @@ class StepJudge:
             again = self._case(step, subjects, request, {})
             return judged if again.record.verdict == "undecided" else again
         if cotangents and _is_slight(judged.record, step):
-            confirmed = self._case(step, subjects, request, {}).record.blame
+            confirmed = replace(self, diagnoses=False)._case(step, subjects, request, {}).record.blame
             record = excused(judged.record, lambda check, name, finding: None if name in confirmed else _SLIGHT)
             return replace(judged, record=record)
         return judged
@@ -122,8 +123,7 @@ class StepJudge:
             problem = prepare(request, step.case, given)
             if not any(map(is_scan, graph.walk(output.tensor.re for output in problem.outputs if output))):
                 return None
-            record = arbitrate_problem(problem, self._heard(subjects, step, problem), self.resources.device)
-        return Judged(step, record, problem.data if record.blame else {})
+            return self._arbitrated(step, subjects, problem)
 
     def _is_within_budgets(self, problem: Problem, submissions: Mapping[str, Submission]) -> bool:
         """Where the gradient rests on ties, only the closer look at the sample can tell."""
@@ -182,7 +182,10 @@ class StepJudge:
                 problem: Problem = deferred(request, step.case, given)
             else:
                 problem = prepare_any_size(request, subjects, step.case, given)
-            record = arbitrate_problem(problem, self._heard(subjects, step, problem), self.resources.device)
+            return self._arbitrated(step, subjects, problem)
+
+    def _arbitrated(self, step: Call, subjects: Sequence[Subject], problem: Problem) -> Judged:
+        record = arbitrate_problem(problem, self._heard(subjects, step, problem), self.resources.device, self.diagnoses)
         return Judged(step, record, problem.data if record.blame else {})
 
     def _heard(self, subjects: Sequence[Subject], step: Call, problem: Problem) -> list[Subject]:
