@@ -150,6 +150,8 @@ class Problem:
 def _joined(tensor: Tensor) -> Node:
     if not tensor.is_complex:
         return tensor.re
+    if not tensor.size:  # its other axes may be too long to work on
+        return graph.leaf(np.empty((*tensor.shape, 2)))
     return graph.concat([graph.reshape(part, (*part.shape, 1)) for part in tensor.parts], tensor.ndim)
 
 

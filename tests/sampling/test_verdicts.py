@@ -163,3 +163,12 @@ def test_large_elements_on_a_kink_are_not_said_to_look_wrong(monkeypatch):
     x = np.minimum(np.random.default_rng(0).normal(size=(300, 1000)), 0).astype(np.float32)
     record = gradoracle.arbitrate("torch.clamp", x, 0.0, 1.0, order=1, subjects=["torch"], sample=1000)
     assert record.verdict == "undecided" and "rest on a kink" in record.reason
+
+
+@pytest.mark.parametrize("dtype", ["int64", "float32", "complex64"])
+def test_an_empty_result_with_long_axes_needs_no_memory(dtype):
+    line = f'paddle.hsplit(Tensor([4, 6, 95070891],"{dtype}"), [-1, 1, 3])'
+    with memory_limit(2**30):
+        problem = sampled(deferred(Request(line, 1)))
+        assert problem.nodes[Quantity("out", 1)].shape[:3] == (4, 0, 95070891)
+        assert problem.nodes[OUT].size

@@ -77,7 +77,7 @@ class SampledProblem(Problem):
     def quantities(self) -> dict[Quantity, Tensor]:
         samples = self._fitting
         kept = {q: x for q, x in self.whole.items() if q in samples or not x.size}
-        kept |= {q: x.linear(lambda node: graph.zeros(node.shape)) for q, x in kept.items() if not x.size}
+        kept |= {q: x.linear(lambda node: graph.leaf(np.empty(node.shape))) for q, x in kept.items() if not x.size}
         wanted = [(part, box) for q, sample in samples.items() for part in kept[q].parts for box in sample.boxes]
         with deferring():
             blocks = iter(Cut(wanted).nodes())
