@@ -9,6 +9,7 @@ from gradoracle.formulas.classification import class_numbers, classes_of
 from gradoracle.formulas.losses import SIGNS, reduced, require_alike
 from gradoracle.formulas.norms import pairwise_distance
 from gradoracle.formulas.shared.algorithms import SUM_LESS_OWN
+from gradoracle.oracle.deferred.lazy import as_data
 from gradoracle.oracle.domains import POSITIVE, Drawn
 from gradoracle.oracle.errors import require
 from gradoracle.oracle.operator import convention, follows
@@ -22,7 +23,7 @@ _TORCH_GUARD = float(np.float32(1e-12))  # in every dtype
 
 def _similar(label: Tensor) -> np.ndarray:
     require(np.all(np.abs(values(label)) == 1), "each label must be 1 or -1")
-    return np.asarray(values(label) == 1)
+    return as_data(values(label) == 1)
 
 
 @operator(label=SIGNS)

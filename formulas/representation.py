@@ -8,7 +8,7 @@ from sympy import Abs, Eq, Max, Min, Piecewise, S, oo
 from gradoracle.formulas.catalogue import operator
 from gradoracle.formulas.comparison import WITH_SPECIAL_VALUES, WITH_ZEROS
 from gradoracle.oracle import dtypes, graph
-from gradoracle.oracle.deferred.lazy import as_data
+from gradoracle.oracle.deferred.lazy import as_data, per_element
 from gradoracle.oracle.domains import WIDE, Domain, Reals
 from gradoracle.oracle.errors import require
 from gradoracle.oracle.operator import Output
@@ -27,7 +27,7 @@ def _castable(dtype: str) -> Domain:
 @operator(x=_castable)
 def cast(x: Tensor, dtype: str) -> Tensor | Output | np.ndarray:
     if dtype == "bool":
-        return x if x.dtype == dtype else np.asarray(values(x) != 0)
+        return x if x.dtype == dtype else as_data(values(x) != 0)
     if dtypes.is_floating(dtype):
         return nearest(x.typed(dtype))
     return _to_integer(values(x.real), dtype) if dtypes.is_floating(x.dtype) else x.typed(dtype)
@@ -92,7 +92,7 @@ def frexp(x: Tensor) -> list[Tensor | Output]:
     """x = mantissa · 2^exponent, with the mantissa's size in [1/2, 1). Paddle gives the exponent x's dtype."""
     _require_floats(x)
     data = values(x)
-    exponent, unspecified = np.frexp(data)[1], np.asarray(~np.isfinite(data))
+    exponent, unspecified = per_element(lambda number: np.frexp(number)[1], data), as_data(~np.isfinite(data))
     return [
         apply(_MANTISSA, x, exponent),
         Output(

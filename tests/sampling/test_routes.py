@@ -103,6 +103,9 @@ LINES = [
     "unique(i[150,2], True, True, True, 0)",
     "unique(f[3,300], True, True, True, 1)",
     "isin(i[300], i[4])",
+    "cast(f[3,100], 'bool')",
+    "frexp(f[3,100])",
+    "F.hinge_embedding_loss(f[3,100], f[3,100], reduction='none')",
 ]
 TIED = [
     "sort(f[2,300], 1, True)",
