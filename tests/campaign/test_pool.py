@@ -37,6 +37,15 @@ def test_results_come_in_order_and_each_mishap_costs_one_item():
         assert outcomes(pool, items) == expected
 
 
+def test_an_item_is_tried_again_in_a_new_process_and_not_in_another_harmed_one():
+    with LocalPool(BARE, workers=2) as pool:
+        outcomes(pool, range(4))
+        while not all(worker.ready for worker in pool._workers):
+            pool.finished()
+        assert outcomes(pool, ["corrupts", "corrupts"]) == ["corrupts" * 2] * 2
+        assert outcomes(pool, [1]) == [2]
+
+
 @pytest.mark.parametrize(
     ("mishap", "verdict"), [("crashes", "internal_error"), ("raises", "internal_error"), ("hangs", "too_large")]
 )

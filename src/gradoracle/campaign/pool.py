@@ -113,6 +113,8 @@ class _Worker(Child):
         super().__init__(partial(load, setup, turn), environment, path=[path for path in sys.path if path])
         self.batches: collections.deque[dict[int, _Order]] = collections.deque()
         """The unanswered orders, by ticket. It works on the first batch."""
+        self.retries: list[_Order] = []
+        """What it died on. Its new process runs that first, since another worker may have been harmed too."""
         self.ready = False
         self.silence = 0.0
         self.pace = 2 * _BEAT
@@ -189,11 +191,11 @@ class LocalPool(Pool):
         """A worker gets its next batch ahead of time, unless others might fall idle for want of it."""
         for depth in (0, 1):
             for worker in self._workers:
-                if not (self._queue and worker.ready and len(worker.batches) == depth):
+                if not ((self._queue or worker.retries) and worker.ready and len(worker.batches) == depth):
                     continue
                 if depth and (len(self._queue) < 4 * self.size or not wire.is_small(self._queue[0].packet)):
                     continue
-                batch = self._next_batch(worker)
+                batch = [worker.retries.pop()] if worker.retries else self._next_batch(worker)
                 worker.batches.append({order.ticket: order for order in batch})
                 worker.send(wire.encode(len(batch)) + [part for order in batch for part in order.packet])
 
@@ -266,7 +268,9 @@ class LocalPool(Pool):
             for order in begun:
                 order.alone = True
         elif begun and not begun[0].suspect and (retry or not over_limit):
-            begun[0].suspect = begun[0].alone = True
+            begun[0].suspect = True
+            worker.retries.append(begun[0])
+            worker.batches.popleft()
         elif begun:
             if over_limit or status == -signal.SIGKILL:
                 lost = Lost("too_large", over_limit or "the reference's process was killed, most likely for memory")
