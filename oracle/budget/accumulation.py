@@ -64,7 +64,7 @@ class Moments(NamedTuple):
             self.squares + later.squares,
             self.count + later.count,
             self.carried + later.carried,
-            self.relative,
+            later.relative,
             self.in_order + later.in_order + crossed,
             self.in_groups + later.in_groups,
             self.equal + later.equal,
@@ -74,7 +74,9 @@ class Moments(NamedTuple):
 
 
 class SumRules(Rules):
-    def moments(self, instruction: Instruction, args: Sequence[Rounded], flows: Sequence[Flow]) -> Moments:
+    def moments(
+        self, instruction: Instruction, args: Sequence[Rounded], flows: Sequence[Flow], ordered: bool = True
+    ) -> Moments:
         contract = self.precision.contract(instruction.dtype)
         if instruction.op == "matmul":
             return self._of_products(args[0], args[1], contract, flows)
@@ -107,7 +109,7 @@ class SumRules(Rules):
             ]
 
         stretches, (total, squares, *sums) = (
-            self._sums(terms, parts, axis) if op == "sum" else (None, add_up(terms(*parts)))
+            self._sums(terms, parts, axis, ordered) if op == "sum" else (None, add_up(terms(*parts)))
         )
         count = float(x.value.shape[axis]) if dense else sums.pop()
         if inner is not None:
@@ -140,11 +142,13 @@ class SumRules(Rules):
             inner,
         )
 
-    def _sums(self, terms: Terms, parts: Sequence[Array], axis: int) -> tuple[Array | None, list[Array]]:
+    def _sums(self, terms: Terms, parts: Sequence[Array], axis: int, ordered: bool) -> tuple[Array | None, list[Array]]:
         """The first part's sum over each stretch of the axis, and each term's sum over all of it."""
         arrays, shape = self.arrays, parts[0].shape
         before, (length, left_over), after = shape[:axis], divmod(shape[axis], _STRETCHES), shape[axis + 1 :]
-        if length < 2:
+        if math.prod(after) > 1:  # compiled code joins slices, and would compute the parts again for each
+            parts = arrays.stored(parts)
+        if length < 2 or not ordered:
             return None, arrays.reduced("sum", terms, parts, axis)
         cut, summed = (*before, _STRETCHES, length, *after), (*before, _STRETCHES, *after)
         if arrays.inspects or left_over or length * math.prod(after) < _LONG_STRETCH:
@@ -206,9 +210,8 @@ class SumRules(Rules):
             )
             shared.append((0.0 if a is None else a @ right.value) + (0.0 if b is None else left.value @ b))
         relative = sum(given) * self.weight(contract.storage) + 2 * self.weight(contract.operands)
-        return Moments(
-            value, total, squares, xp.minimum(*counts), carried, relative, 0.0, 0.0, 0.0, tuple(shared), None
-        )
+        count = self.arrays.for_variance(xp.minimum(*counts))
+        return Moments(value, total, squares, count, carried, relative, 0.0, 0.0, 0.0, tuple(shared), None)
 
     def finished(self, instruction: Instruction, moments: Moments, flows: Sequence[Flow]) -> Rounded:
         xp, contract, is_product = self.xp, self.precision.contract(instruction.dtype), instruction.op == "matmul"

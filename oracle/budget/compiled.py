@@ -14,9 +14,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gradoracle.oracle.budget.batches import as_one, lengthened, looped
 from gradoracle.oracle.budget.rounding import Job, RunningError
 from gradoracle.oracle.budget.streaming import Block
-from gradoracle.oracle.budget.summaries import OnNumPy, Results, Stored, Summarised, summarise
+from gradoracle.oracle.budget.summaries import OnNumPy, Results, Stored, Summarised, compared, joined
 from gradoracle.oracle.budget.traced import ARITHMETIC, STEPS, Traced, has_subnormals
 from gradoracle.oracle.tiers.backends import xla
 from gradoracle.oracle.tiers.interface import Array, Shape
@@ -48,26 +49,45 @@ class OnJax:
     def backend(self) -> str:
         return f"jax:{self.device.platform}"
 
+    @property
+    def batches(self) -> bool:
+        return not self.compiles_all
+
     def scope(self) -> AbstractContextManager[None]:
         return xla.settings()
 
     def summarise(self, block: Block, stored: tuple[Stored, ...], results: Results) -> Summarised:
         leaves, tree = jax.tree.flatten((block.data, results, block.sums))
+        is_worth_compiling = block.is_usual or (self.compiles_all and max(map(np.size, leaves)) >= _FEW)
+        if is_worth_compiling and (found := self._in_compiled_code(block, stored, leaves, tree)):
+            return found
+        data, results, sums = tree.unflatten([x if isinstance(x, float) else np.asarray(x) for x in leaves])
+        return OnNumPy().summarise(as_one(block)._replace(data=data, sums=sums), stored, results)
 
-        def on_numpy() -> Summarised:
-            data, results, sums = tree.unflatten([x if isinstance(x, float) else np.asarray(x) for x in leaves])
-            return OnNumPy().summarise(block._replace(data=data, sums=sums), stored, results)
-
-        if not block.is_usual and (not self.compiles_all or max(map(np.size, leaves)) < _FEW):
-            return on_numpy()
+    def _in_compiled_code(
+        self, block: Block, stored: tuple[Stored, ...], leaves: list[Array], tree: Any
+    ) -> Summarised | None:
+        """None if XLA would misread a number."""
+        job, (count, most, cut) = block.job, block.batch or (1, 1, {})
+        axes = _axes(block, tree)
+        if count < most:
+            leaves = [
+                x if axis is None else lengthened(x, axis, x.shape[axis] // count * most)
+                for x, axis in zip(leaves, axes, strict=True)
+            ]
         layout = tuple((np.shape(x), getattr(x, "dtype", np.dtype(float))) for x in leaves)
         with _COMPILING:
-            compiled = _compiled(self.device, block.job, stored, tree, layout)
+            compiled = _compiled(self.device, job, stored, tree, layout, axes, most)
         placed = [jax.device_put(x, self.device.handle) if self._is_away(x) else x for x in leaves]
-        (found, moments), misread = compiled(placed).unpacked()
-        if misread:
-            return on_numpy()
-        return jax.tree.map(np.asarray, found), moments if self.compiles_all else jax.tree.map(np.asarray, moments)
+        (found, misread), moments = compiled((placed, np.int32(count))).unpacked()
+        if misread.any():
+            return None
+        if not block.batch:
+            found = jax.tree.map(np.asarray, found)
+        else:
+            stacked = zip(job.outputs, jax.tree.map(lambda stack: np.asarray(stack)[:count], found), strict=True)
+            found = [[joined(x, cut[k], job.instructions[k].shape) for x in each] for k, each in stacked]
+        return found, moments if self.compiles_all else jax.tree.map(np.asarray, moments)
 
     def _is_away(self, x: Array) -> bool:
         return isinstance(x, jax.Array) and x.devices() != {self.device.handle}
@@ -100,15 +120,38 @@ class _Packed:
         return self.tree.unflatten(leaves)
 
 
-@lru_cache(maxsize=256)
-def _compiled(device: xla.Device, job: Job, stored: tuple[Stored, ...], tree: Any, layout: Any) -> Callable[..., Any]:
-    def function(leaves: list[Array]) -> _Packed:
-        found = summarise(RunningError(job, Traced()), stored, *tree.unflatten(leaves))
-        return _Packed.of((found, has_subnormals(leaves)))
+def _axes(block: Block, tree: Any) -> tuple[int | None, ...]:
+    """For each leaf of the data and the results, along which axis the blocks of a batch lie."""
+    if not block.batch:
+        return ()
+    cut, results = block.batch.axes, tree.children()[1].children()
+    of_results = (cut[k] for k, each in zip(block.job.outputs, results, strict=True) for _ in range(each.num_leaves))
+    return *map(cut.get, sorted(block.data)), *of_results
 
-    options = _options(instruction.op for instruction in job.instructions)
-    key = ("summaries", _source(), job, stored, str(tree), layout)
-    return device.compiled(key, lambda: (function, [device.argument(*each) for each in layout]), options)
+
+@lru_cache(maxsize=256)
+def _compiled(
+    device: xla.Device,
+    job: Job,
+    stored: tuple[Stored, ...],
+    tree: Any,
+    layout: Any,
+    axes: tuple[int | None, ...],
+    most: int,
+) -> Callable[..., Any]:
+    def one_block(leaves: list[Array]) -> Any:
+        running, (data, results, sums) = RunningError(job, Traced()), tree.unflatten(leaves)
+        outputs, moments = running.run(data, sums)
+        return (compared(running, outputs, stored, results), has_subnormals(leaves)), moments
+
+    def function(arguments: tuple[list[Array], Array]) -> _Packed:
+        return _Packed.of(looped(one_block, job, axes, most)(*arguments) if axes else one_block(arguments[0]))
+
+    def source() -> tuple[Callable[..., Any], Any]:
+        return function, ([device.argument(*each) for each in layout], device.argument((), np.int32))
+
+    key = ("summaries", _source(), job, stored, str(tree), layout, axes, most)
+    return device.compiled(key, source, _options(instruction.op for instruction in job.instructions))
 
 
 def _options(ops: Iterable[str]) -> dict[str, Any]:

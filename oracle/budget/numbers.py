@@ -79,7 +79,8 @@ class Arrays:
         return x.sum(axis, keepdims=True)
 
     def count(self, mask: Array, axis: int) -> Array:
-        return mask.astype(np.float32).sum(axis, keepdims=True).astype(self.variances)
+        fitting = np.min_scalar_type(mask.shape[axis])
+        return mask.view(np.uint8).sum(axis, fitting, keepdims=True).astype(self.variances)
 
     def reduced(self, how: str, terms: Terms, operands: Sequence[Array], axis: int) -> list[Array]:
         """The "sum" or the "max" along an axis, which stays, of each of the terms made from operands of one shape."""

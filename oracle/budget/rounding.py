@@ -35,6 +35,8 @@ class Job(NamedTuple):
     unfinished: tuple[int, ...] = ()
     """Sums of which only some terms are at hand. They give their moments."""
     caution: float = 1.0
+    is_small_part: bool = False
+    """Of the unfinished sums: so small that the order of its own terms cannot matter."""
 
     @classmethod
     def of(cls, listing: Listing, caution: float = 1.0) -> "Job":
@@ -70,7 +72,7 @@ class RunningError(StepRules, SumRules):
             reads = () if position in sums else instruction.args
             args = [values[arg] for arg in reads]
             if position in job.unfinished:
-                values[position] = self.moments(instruction, args, flows)
+                values[position] = self.moments(instruction, args, flows, ordered=not job.is_small_part)
             else:
                 if instruction.op in SUMS:
                     moments = sums[position] if position in sums else self.moments(instruction, args, flows)

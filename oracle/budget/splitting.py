@@ -13,12 +13,13 @@ from typing import NamedTuple
 
 from gradoracle.oracle.budget.listing import Instruction
 from gradoracle.oracle.graph import with_length
-from gradoracle.oracle.tiers.interface import Shape
+from gradoracle.oracle.tiers.interface import Array, Shape
 
 Window = tuple[slice, ...]
 """A block of a tensor. It is empty for the whole, and otherwise ends with the axis that is cut."""
 _EVEN_ROWS = 16
 """Blocks are cut at multiples of this, so that tiles stay whole."""
+_BATCH = 4
 
 
 class _Cut(NamedTuple):
@@ -42,6 +43,12 @@ class Split:
         rows = max(1, max(size, 2 * self.whole_size) // self.row_size)
         return rows - rows % _EVEN_ROWS if rows > _EVEN_ROWS else rows
 
+    def batch_rows(self, size: int) -> tuple[int, int]:
+        """Of a smaller block that still has whole tiles, and of as many of those as are worth one call."""
+        usual = self.block_rows(size)
+        rows = min(usual, max(_EVEN_ROWS, self.block_rows(size // _BATCH)))
+        return rows, _BATCH * usual // rows * rows
+
     def shape(self, position: int, whole: Shape, rows: int) -> Shape:
         if position not in self.cuts:
             return whole
@@ -51,6 +58,9 @@ class Split:
     def window(self, position: int, start: int, stop: int) -> Window:
         axis, _, after = self.cuts[position]
         return (*[slice(None)] * axis, slice(start * after, stop * after))
+
+    def sliced(self, arrays: Mapping[int, Array], start: int, stop: int) -> dict[int, Array]:
+        return {k: x[self.window(k, start, stop)] if k in self.cuts else x for k, x in arrays.items()}
 
 
 @lru_cache(maxsize=256)

@@ -1,7 +1,8 @@
 """Runs a listing a block of rows at a time, on all cores, so that working memory stays small and in the cache."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from itertools import pairwise, starmap
 from typing import NamedTuple, TypeVar
 
 from gradoracle.oracle.budget.accumulation import Moments
@@ -17,6 +18,16 @@ _MOST_SHARES = 16
 """For each core."""
 
 
+class Batch(NamedTuple):
+    """Several blocks of the job's shape, side by side in the data."""
+
+    blocks: int
+    most: int
+    """In any batch of this stream."""
+    axes: Mapping[int, int]
+    """Along which they lie, by position."""
+
+
 class Block(NamedTuple):
     job: Job
     data: dict[int, Array]
@@ -26,6 +37,7 @@ class Block(NamedTuple):
     sums: dict[int, Moments]
     is_usual: bool
     """False for a shorter last block, and for what is computed after all blocks."""
+    batch: Batch | None = None
 
 
 def streamed(
@@ -34,6 +46,7 @@ def streamed(
     size: int,
     caution: float = 1.0,
     scope: Callable[[], AbstractContextManager[None]] = nullcontext,
+    batches: bool = False,
 ) -> list[list[tuple[Window, T]]]:
     """For each output, what `run` made of its blocks. The largest tensor of a block has about `size` elements."""
     whole, everything = Job.of(listing, caution), range(len(listing.outputs))
@@ -41,43 +54,39 @@ def streamed(
     split, sums = best_split(listing.instructions, listing.outputs, size), dict[int, Moments]()
     if split:
         numbers = [k for k in everything if listing.outputs[k] in split.cuts]
-        rows = split.block_rows(size)
-        starts = range(0, split.rows, rows)
-        jobs = {n: _narrowed(whole, split, n, numbers) for n in {rows, split.rows - starts[-1]}}
+        outputs, axes = tuple(listing.outputs[k] for k in numbers), {k: cut.axis for k, cut in split.cuts.items()}
+        rows, step = split.batch_rows(size) if batches else (split.block_rows(size),) * 2
+        spans = list(pairwise(sorted({*range(0, split.rows, step), split.rows - split.rows % rows, split.rows})))
+        each_block = whole._replace(is_small_part=batches)
+        jobs = {n: narrowed(each_block, split, n, outputs, split.sums) for n in {rows, split.rows % rows} - {0}}
 
-        def gather(earlier: Sequence[Moments], later: Sequence[Moments]) -> Sequence[Moments]:
-            ordered = (listing.instructions[position].op == "sum" for position in split.sums)
-            return (
-                [a.then(b, in_order) for a, b, in_order in zip(earlier, later, ordered, strict=True)]
-                if earlier
-                else later
-            )
+        def block(start: int, stop: int) -> Block:
+            data, is_usual = split.sliced(listing.arrays, start, stop), stop - start >= rows
+            windows = [split.window(k, start, stop) for k in outputs]
+            batch = Batch((stop - start) // rows, step // rows, axes) if batches and is_usual else None
+            return Block(jobs[min(stop - start, rows)], data, numbers, windows, {}, is_usual, batch)
 
-        def work_through(share: range) -> tuple[list[tuple[list[Window], Sequence[T]]], Sequence[Moments]]:
-            done, gathered = [], ()
-            for start in share:
-                stop = min(start + rows, split.rows)
-                data = {k: x[split.window(k, start, stop)] if k in split.cuts else x for k, x in listing.arrays.items()}
-                windows = [split.window(listing.outputs[k], start, stop) for k in numbers]
-                results, moments = run(Block(jobs[stop - start], data, numbers, windows, {}, stop - start == rows))
-                done.append((windows, results))
-                gathered = gather(gathered, moments)  # type: ignore[assignment]
-            return done, gathered
-
-        def in_scope(share: range) -> tuple[list[tuple[list[Window], Sequence[T]]], Sequence[Moments]]:
+        def work_through(
+            share: Sequence[tuple[int, int]],
+        ) -> tuple[list[tuple[Sequence[Window], Sequence[T]]], Sequence[Moments]]:
+            done, total = [], list[Moments]()
             with scope():
-                return work_through(share)
+                for part in starmap(block, share):
+                    results, moments = run(part)
+                    done.append((part.windows, results))
+                    total = gathered(whole, split.sums, total, moments)
+            return done, total
 
         # Many shares keep all cores busy to the end, but each holds its own sums until then.
         held = sum(listing.instructions[position].size for position in split.sums)
-        each = -(-len(starts) // (thread_count() * (_MOST_SHARES if _MOST_SHARES * held < size else 1)))
+        each = -(-len(spans) // (thread_count() * (_MOST_SHARES if _MOST_SHARES * held < size else 1)))
         total: Sequence[Moments] = ()
-        shares = [starts[k : k + each] for k in range(0, len(starts), each)]
+        shares = [spans[k : k + each] for k in range(0, len(spans), each)]
         multiplies = len(shares) > 1 and any(x.op == "matmul" for x in listing.instructions)
         with one_blas_thread() if multiplies else nullcontext():
-            gathered_shares = in_parallel(in_scope, shares)
+            gathered_shares = in_parallel(work_through, shares)
         for done, moments in gathered_shares:
-            total = gather(total, moments)
+            total = gathered(whole, split.sums, total, moments)
             for windows, results in done:
                 for number, window, result in zip(numbers, windows, results, strict=True):
                     found[number].append((window, result))
@@ -91,8 +100,13 @@ def streamed(
     return found
 
 
-def _narrowed(job: Job, split: Split, rows: int, numbers: Sequence[int]) -> Job:
+def narrowed(job: Job, split: Split, rows: int, outputs: tuple[int, ...], unfinished: tuple[int, ...]) -> Job:
     instructions = tuple(x._replace(shape=split.shape(k, x.shape, rows)) for k, x in enumerate(job.instructions))
-    return job._replace(
-        instructions=instructions, outputs=tuple(job.outputs[k] for k in numbers), unfinished=split.sums
-    )
+    return job._replace(instructions=instructions, outputs=outputs, unfinished=unfinished)
+
+
+def gathered(job: Job, sums: Sequence[int], earlier: Sequence[Moments], later: Sequence[Moments]) -> list[Moments]:
+    """The moments of these sums, over the blocks so far and one more."""
+    if not earlier:
+        return list(later)
+    return [a.then(b, job.instructions[k].op == "sum") for k, a, b in zip(sums, earlier, later, strict=True)]

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -18,11 +18,12 @@ from gradoracle.oracle.budget.accumulation import Moments
 from gradoracle.oracle.budget.elementwise import NUMPY_BLOCK
 from gradoracle.oracle.budget.estimates import MARGIN
 from gradoracle.oracle.budget.listing import Listing
-from gradoracle.oracle.budget.numbers import Arrays
+from gradoracle.oracle.budget.numbers import Arrays, Rounded
 from gradoracle.oracle.budget.rounding import RunningError, on_numpy
 from gradoracle.oracle.budget.splitting import Window
 from gradoracle.oracle.budget.statistics import Tally, tally
 from gradoracle.oracle.budget.streaming import Block, streamed
+from gradoracle.oracle.budget.strips import run_in_strips
 from gradoracle.oracle.tiers.interface import Array, Shape
 
 _EXPONENT, _MAGNITUDE = 0xFF << 23, 2**31 - 1
@@ -59,6 +60,9 @@ class Engine(Protocol):
     @property
     def block_size(self) -> int: ...
 
+    @property
+    def batches(self) -> bool: ...
+
     def scope(self) -> AbstractContextManager[None]:
         """Within which its arrays can be sliced and added."""
 
@@ -68,14 +72,15 @@ class Engine(Protocol):
 @dataclass(frozen=True)
 class OnNumPy:
     block_size: int = NUMPY_BLOCK
-    backend = "numpy"
+    backend, batches = "numpy", False
 
     def scope(self) -> AbstractContextManager[None]:
         return nullcontext()
 
     def summarise(self, block: Block, stored: tuple[Stored, ...], results: Results) -> Summarised:
         def attempt(running: RunningError) -> Summarised:
-            return summarise(running, stored, block.data, results, block.sums)
+            outputs, moments = run_in_strips(running, block.data, block.sums, self.block_size)
+            return compared(running, outputs, stored, results), moments
 
         with suppress(FloatingPointError), np.errstate(all="ignore", over="raise"):
             found, moments = attempt(RunningError(block.job, Arrays(np.float32)))
@@ -97,17 +102,18 @@ def summaries(listing: Listing, stored: Sequence[str], results: Results, engine:
 
     found = []
     with engine.scope():
-        done = streamed(listing, run, engine.block_size, scope=engine.scope)
+        done = streamed(listing, run, engine.block_size, scope=engine.scope, batches=engine.batches)
     for shape, blocks in zip(shapes, done, strict=True):
         window = blocks[0][0]
-        found.append([_merged(each, window, shape) for each in zip(*(parts for _, parts in blocks), strict=True)])
+        found.append([merged(each, window, shape) for each in zip(*(parts for _, parts in blocks), strict=True)])
     return found
 
 
-def summarise(running: RunningError, stored: Sequence[Stored], data: Any, results: Results, sums: Any) -> Summarised:
+def compared(
+    running: RunningError, outputs: Sequence[Rounded], stored: Sequence[Stored], results: Results
+) -> list[list[Summary]]:
     """Of one block. Once the errors are known, float32 is ample for comparing them."""
     arrays, found = running.arrays, []
-    outputs, moments = running.run(data, sums)
     for x, position, (dtype, columns), theirs in zip(outputs, running.job.outputs, stored, results, strict=True):
         scale = running.filled(running.scale(x, position, dtype), x.value.shape)
         parts = (x.value, scale, *(arrays.load(result) - x.value for result in theirs))
@@ -115,7 +121,7 @@ def summarise(running: RunningError, stored: Sequence[Stored], data: Any, result
         value, scale, *errors = (part.reshape(-1, math.prod(x.value.shape[columns:])) for part in narrow)
         floor = running.precision.contract(dtype).floor
         found.append([_summary(arrays, error, value, scale, floor, dtype) for error in errors])
-    return found, moments
+    return found
 
 
 def _summary(arrays: Arrays, error: Array, value: Array, scale: Array, floor: float, dtype: str) -> Summary:
@@ -134,16 +140,24 @@ def _summary(arrays: Arrays, error: Array, value: Array, scale: Array, floor: fl
     return Summary(sums, used, relative / (2 * dtypes.unit_roundoff(dtype)), largest_error, largest_truth)
 
 
-def _merged(blocks: Sequence[Summary], window: Window, shape: Shape) -> Summary:
+def merged(blocks: Sequence[Summary], window: Window, shape: Shape) -> Summary:
     """On the host."""
-    maxima = np.max([[float(x) for x in block[1:]] for block in blocks], axis=0).tolist()
-    parts = zip(*(block.tally for block in blocks), strict=True)
-    rows, columns, tiles, dim = ([np.asarray(x, np.float64) for x in part] for part in parts)
-    if len(blocks) == 1:
-        return Summary(Tally(rows[0], columns[0], tiles[0], dim[0]), *maxima)
-    axis = len(window) - 1
+    tallies, *maxima = zip(*blocks, strict=True)
+    return joined(Summary(Tally(*zip(*tallies, strict=True)), *maxima), len(window) - 1, shape)
+
+
+def joined(stacked: Summary, axis: int, shape: Shape) -> Summary:
+    """Each field holds those of all the blocks, which were cut along this axis of the tensor."""
+
+    def total(parts: Array) -> Array:
+        return np.sum(parts, 0, np.float64)
+
+    side_by_side = partial(np.concatenate, dtype=np.float64)
+    (rows, columns, tiles, dim), maxima = stacked.tally, np.max(np.array(stacked[1:], np.float64), 1).tolist()
+    if len(dim) == 1:
+        return Summary(Tally(*map(total, stacked.tally)), *maxima)
     if math.prod(shape[axis + 1 :]) == 1:
-        return Summary(Tally(sum(rows), np.concatenate(columns, 1), np.concatenate(tiles, 2), sum(dim)), *maxima)
+        return Summary(Tally(total(rows), side_by_side(columns, 1), side_by_side(tiles, 2), total(dim)), *maxima)
     before = math.prod(shape[:axis])
-    in_place = np.concatenate([part.reshape(len(part), before, -1) for part in rows], 2).reshape(len(rows[0]), -1)
-    return Summary(Tally(in_place, sum(columns), np.concatenate(tiles, 1), sum(dim)), *maxima)
+    in_place = side_by_side([part.reshape(len(part), before, -1) for part in rows], 2).reshape(len(rows[0]), -1)
+    return Summary(Tally(in_place, total(columns), side_by_side(tiles, 1), total(dim)), *maxima)

@@ -97,11 +97,15 @@ class Traced(Arrays):
     def take(self, x: Array, index: Array, axis: int) -> Array:
         return x.at[(slice(None),) * axis + (index,)].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
+    def count(self, mask: Array, axis: int) -> Array:
+        return mask.astype(np.float32).sum(axis, keepdims=True).astype(self.variances)
+
     def add_at(self, x: Array, index: Array, axis: int, length: int) -> Array:
         return jnp.zeros((*x.shape[:axis], length, *x.shape[axis + 1 :])).at[(slice(None),) * axis + (index,)].add(x)
 
     def stored(self, arrays: Sequence[Array]) -> Sequence[Array]:
-        return xla.in_one_loop(arrays) if len(arrays) > 1 else lax.optimization_barrier(list(arrays))
+        """XLA fuses a loop with one result into its readers, so that gets a second."""
+        return xla.in_one_loop([*arrays, *[jnp.zeros(arrays[0].shape, bool)] * (len(arrays) == 1)])[: len(arrays)]
 
     def reduced(self, how: str, terms: Terms, operands: Sequence[Array], axis: int) -> list[Array]:
         """One loop makes all the terms and joins them. Left to itself, XLA would store each whole."""
