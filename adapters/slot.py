@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from gradoracle.adapters.case import TensorSpec
+from gradoracle.adapters.case import TensorSpec, substitute
 from gradoracle.oracle import dtypes
 from gradoracle.oracle.domains import REAL, Domain
+from gradoracle.oracle.operator import Call
 from gradoracle.oracle.tiling import drawn
 
 
@@ -19,6 +21,7 @@ class Slot:
     """The user's own values, or those already drawn."""
     name: str = ""
     domain: Callable[[], Domain] = lambda: REAL
+    """Only while the data are drawn. Later, ask `Problem.domain`."""
     source: Callable[[], np.ndarray] | None = None
     """Computes the values of a tensor that is not drawn, such as a node of a graph, if a binding reads them."""
 
@@ -54,3 +57,13 @@ class Slot:
 
     def __repr__(self) -> str:
         return f"a {self.dtype} tensor of shape {list(self.shape)}"
+
+
+def domains_in(call: Call) -> dict[Slot, Callable[[], Domain]]:
+    """Of the slots that the operator gets. One that is passed twice has its last parameter's."""
+    found: dict[Slot, Callable[[], Domain]] = {}
+    for parameter, value in call.arguments.items():
+        slots: list[Slot] = []
+        substitute(value, Slot, slots.append)
+        found |= dict.fromkeys(slots, partial(call.operator.domain, parameter, call.arguments))
+    return found

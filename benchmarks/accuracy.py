@@ -64,7 +64,7 @@ def pointwise_cases() -> Iterator[Problem]:
                 list(problem.call.arguments) == list(operator.formula.names)
                 and None not in problem.call.arguments.values()
             )
-            if fits and all(s.dtype == "float64" and isinstance(s.domain(), Reals) for s in problem.slots):
+            if fits and all(s.dtype == "float64" and isinstance(problem.domain(s), Reals) for s in problem.slots):
                 seen.add(operator.name)
                 yield problem
 
@@ -193,7 +193,7 @@ def measure(example: Problem, count: int, subjects: Sequence[Subject] = (), with
     rng = np.random.default_rng(0)
     # mpmath takes seconds a point to differentiate the incomplete gamma function far from these arguments.
     narrowed = Reals(0.01, 40, (0.3, 6.1)) if example.call.operator.name.startswith("gammainc") else None
-    columns = {slot.spec.position: points(narrowed or slot.domain(), count, rng) for slot in example.slots}
+    columns = {slot.spec.position: points(narrowed or example.domain(slot), count, rng) for slot in example.slots}
     problem = Probe.of(example).holding(columns).problem()
     reference = reference_of(problem)
     quantities = [Quantity("out", 0), Quantity("grad", 0), Quantity("grad2", 0)]

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Container, Hashable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -83,14 +83,17 @@ def nearest_floats(roots: Sequence[Node]) -> list[Node]:
 
     The rounding goes ahead of moves, so that it joins the program that still holds the value's full exponent.
     """
+    done: dict[tuple[Node, int], Node] = {}
+    return [_rounded(root, 8, done) for root in roots]
 
-    @cache
-    def rounded(node: Node, moves: int = 8) -> Node:
+
+def _rounded(node: Node, moves: int, done: dict[tuple[Node, int], Node]) -> Node:
+    if (node, moves) not in done:
         if moves and isinstance(node, graph.Move) and all(source.size <= 2 * node.size for source in node.inputs):
-            return replace(node, inputs=tuple(rounded(source, moves - 1) for source in node.inputs))
-        return Map(node.shape, (node,), _ROUNDING)
-
-    return [rounded(root) for root in roots]
+            done[node, moves] = replace(node, inputs=tuple(_rounded(source, moves - 1, done) for source in node.inputs))
+        else:
+            done[node, moves] = Map(node.shape, (node,), _ROUNDING)
+    return done[node, moves]
 
 
 def _stages(roots: Sequence[Node], known: Container[Node]) -> list[list[Node]]:

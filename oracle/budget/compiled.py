@@ -142,7 +142,8 @@ def _compiled(
     def one_block(leaves: list[Array]) -> Any:
         running, (data, results, sums) = RunningError(job, Traced()), tree.unflatten(leaves)
         outputs, moments = running.run(data, sums)
-        return (compared(running, outputs, stored, results), has_subnormals(leaves)), moments
+        found = [compared(running, *each) for each in zip(outputs, job.outputs, stored, results, strict=True)]
+        return (found, has_subnormals(leaves)), moments
 
     def function(arguments: tuple[list[Array], Array]) -> _Packed:
         return _Packed.of(looped(one_block, job, axes, most)(*arguments) if axes else one_block(arguments[0]))

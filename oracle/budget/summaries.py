@@ -20,10 +20,10 @@ from gradoracle.oracle.budget.estimates import MARGIN
 from gradoracle.oracle.budget.listing import Listing
 from gradoracle.oracle.budget.numbers import Arrays, Rounded
 from gradoracle.oracle.budget.rounding import RunningError, on_numpy
-from gradoracle.oracle.budget.splitting import Window
-from gradoracle.oracle.budget.statistics import Tally, tally
+from gradoracle.oracle.budget.statistics import TILE, Tally, tally
 from gradoracle.oracle.budget.streaming import Block, streamed
 from gradoracle.oracle.budget.strips import run_in_strips
+from gradoracle.oracle.tiers.backends.threads import in_parallel
 from gradoracle.oracle.tiers.interface import Array, Shape
 
 _EXPONENT, _MAGNITUDE = 0xFF << 23, 2**31 - 1
@@ -80,13 +80,32 @@ class OnNumPy:
     def summarise(self, block: Block, stored: tuple[Stored, ...], results: Results) -> Summarised:
         def attempt(running: RunningError) -> Summarised:
             outputs, moments = run_in_strips(running, block.data, block.sums, self.block_size)
-            return compared(running, outputs, stored, results), moments
+            each = zip(outputs, block.job.outputs, stored, results, strict=True)
+            return [self._compared_in_bands(running, *output) for output in each], moments
 
         with suppress(FloatingPointError), np.errstate(all="ignore", over="raise"):
             found, moments = attempt(RunningError(block.job, Arrays(np.float32)))
             if all(summary.worst <= 1 for each in found for summary in each):
                 return found, moments
         return on_numpy(block.job, attempt)
+
+    def _compared_in_bands(
+        self, running: RunningError, x: Rounded, position: int, stored: Stored, theirs: Sequence[Array]
+    ) -> list[Summary]:
+        """A block of a matrix product is far larger than the cache."""
+        shape, width = x.value.shape, math.prod(x.value.shape[stored.columns :])
+        height, rows = x.value.size // width, TILE * max(1, 2 * self.block_size // (TILE * width))
+        if height <= rows:
+            return compared(running, x, position, stored, theirs)
+        variance = running.variance(x, running.precision.contract(running.job.instructions[position].dtype))
+        matrices = [np.broadcast_to(part, shape).reshape(height, width) for part in (x.value, variance, *theirs)]
+
+        def band(start: int) -> list[Summary]:
+            value, variance, *results = (matrix[start : start + rows] for matrix in matrices)
+            return compared(running, Rounded(value, variance), position, stored._replace(columns=1), results)
+
+        bands = in_parallel(band, range(0, height, rows))
+        return [merged(each, 0, (height, width)) for each in zip(*bands, strict=True)]
 
 
 def summaries(listing: Listing, stored: Sequence[str], results: Results, engine: Engine) -> list[list[Summary]]:
@@ -104,24 +123,22 @@ def summaries(listing: Listing, stored: Sequence[str], results: Results, engine:
     with engine.scope():
         done = streamed(listing, run, engine.block_size, scope=engine.scope, batches=engine.batches)
     for shape, blocks in zip(shapes, done, strict=True):
-        window = blocks[0][0]
-        found.append([merged(each, window, shape) for each in zip(*(parts for _, parts in blocks), strict=True)])
+        axis = len(blocks[0][0]) - 1
+        found.append([merged(each, axis, shape) for each in zip(*(parts for _, parts in blocks), strict=True)])
     return found
 
 
 def compared(
-    running: RunningError, outputs: Sequence[Rounded], stored: Sequence[Stored], results: Results
-) -> list[list[Summary]]:
-    """Of one block. Once the errors are known, float32 is ample for comparing them."""
-    arrays, found = running.arrays, []
-    for x, position, (dtype, columns), theirs in zip(outputs, running.job.outputs, stored, results, strict=True):
-        scale = running.filled(running.scale(x, position, dtype), x.value.shape)
-        parts = (x.value, scale, *(arrays.load(result) - x.value for result in theirs))
-        narrow = arrays.stored([running.xp.asarray(part, np.float32) for part in parts])
-        value, scale, *errors = (part.reshape(-1, math.prod(x.value.shape[columns:])) for part in narrow)
-        floor = running.precision.contract(dtype).floor
-        found.append([_summary(arrays, error, value, scale, floor, dtype) for error in errors])
-    return found
+    running: RunningError, x: Rounded, position: int, stored: Stored, theirs: Sequence[Array]
+) -> list[Summary]:
+    """Of one block of an output. Once the errors are known, float32 is ample for comparing them."""
+    arrays, (dtype, columns) = running.arrays, stored
+    scale = running.filled(running.scale(x, position, dtype), x.value.shape)
+    parts = (x.value, scale, *(arrays.load(result) - x.value for result in theirs))
+    narrow = arrays.stored([running.xp.asarray(part, np.float32) for part in parts])
+    value, scale, *errors = (part.reshape(-1, math.prod(x.value.shape[columns:])) for part in narrow)
+    floor = running.precision.contract(dtype).floor
+    return [_summary(arrays, error, value, scale, floor, dtype) for error in errors]
 
 
 def _summary(arrays: Arrays, error: Array, value: Array, scale: Array, floor: float, dtype: str) -> Summary:
@@ -140,10 +157,10 @@ def _summary(arrays: Arrays, error: Array, value: Array, scale: Array, floor: fl
     return Summary(sums, used, relative / (2 * dtypes.unit_roundoff(dtype)), largest_error, largest_truth)
 
 
-def merged(blocks: Sequence[Summary], window: Window, shape: Shape) -> Summary:
+def merged(blocks: Sequence[Summary], axis: int, shape: Shape) -> Summary:
     """On the host."""
     tallies, *maxima = zip(*blocks, strict=True)
-    return joined(Summary(Tally(*zip(*tallies, strict=True)), *maxima), len(window) - 1, shape)
+    return joined(Summary(Tally(*zip(*tallies, strict=True)), *maxima), axis, shape)
 
 
 def joined(stacked: Summary, axis: int, shape: Shape) -> Summary:

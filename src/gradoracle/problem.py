@@ -8,11 +8,12 @@ import numpy as np
 
 from gradoracle.adapters.case import Case, substitute
 from gradoracle.adapters.front_ends import restated
-from gradoracle.adapters.slot import Slot
+from gradoracle.adapters.slot import Slot, domains_in
 from gradoracle.adapters.subjects.differentiate import flatten
 from gradoracle.adapters.subjects.job import Job
 from gradoracle.oracle import dtypes, graph
 from gradoracle.oracle.cutting.restrict import reach
+from gradoracle.oracle.domains import Domain
 from gradoracle.oracle.errors import CaseError
 from gradoracle.oracle.evaluate import evaluate
 from gradoracle.oracle.graph import Node
@@ -82,6 +83,9 @@ class Problem:
         if self.request.order == 2 and self.cotangents:
             found |= {f"direction.{self.slots[k].name}": v for k, v in self.directions.items()}
         return found
+
+    def domain(self, slot: Slot) -> Domain:
+        return domains_in(self.call).get(slot, Slot.domain)()
 
     def name(self, quantity: Quantity) -> str:
         return f"{quantity.kind}.{self.slots[quantity.position].name if quantity.of_input else quantity.position}"

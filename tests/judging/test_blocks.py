@@ -106,3 +106,11 @@ def test_a_large_row_in_strips(line, monkeypatch):
     monkeypatch.setattr(strips, "narrowed", lambda *args: cuts.append(args) or narrowed(*args))
     assert_as_on_numpy(posed(line), OnNumPy(1000), monkeypatch)
     assert cuts
+
+
+def test_a_product_that_is_one_block_is_compared_in_bands(monkeypatch):
+    problem = posed('paddle.matmul(Tensor([100,90],"float32"), Tensor([90,95],"float32"))')
+    cut, whole = assert_as_on_numpy(problem, OnNumPy(1000), monkeypatch)
+    for ours, theirs in zip(cut, whole, strict=True):
+        for mine, other in zip(ours.tally, theirs.tally, strict=True):
+            np.testing.assert_allclose(mine, other, rtol=1e-3, atol=1e-3 * np.abs(other).max())

@@ -4,6 +4,7 @@ import itertools
 import threading
 import weakref
 from collections import deque
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from gradoracle.oracle.tiers.backends.threads import in_parallel
 _CACHE_LINE, _HUGE_PAGE = 64, 2**21
 _MOST_KEPT = 2**28
 """Bytes of released storage that wait for the next result."""
+_BLOCK_MEMORY = 2**25
+"""Bytes that a core may need for the blocks that it has in hand."""
 _STAGGERS = itertools.cycle([_CACHE_LINE * (23 * k % 64) for k in range(64)])
 """Arrays that are read side by side start in different sets of the cache."""
 
@@ -40,6 +43,15 @@ def copied(array: np.ndarray) -> np.ndarray:
     pairs = zip(np.array_split(copy, pieces), np.array_split(array, pieces), strict=True)
     in_parallel(lambda pair: np.copyto(*pair), list(pairs))
     return copy
+
+
+@cache
+def keep_freed_blocks() -> None:
+    """XLA allocates anew for each block, and glibc would return those pages to the system after each.
+
+    It keeps twice the largest mapping that it has seen freed (see mallopt(3)), so it is shown one. No page is touched.
+    """
+    np.empty(_BLOCK_MEMORY // 2, np.uint8)
 
 
 def forget() -> None:

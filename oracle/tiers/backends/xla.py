@@ -17,6 +17,7 @@ from jax.experimental import serialize_executable
 
 from gradoracle.oracle.scalar.program import Step
 from gradoracle.oracle.tiers.backends import disk_cache
+from gradoracle.oracle.tiers.backends.buffers import keep_freed_blocks
 from gradoracle.oracle.tiers.backends.host import CPU_TILE
 from gradoracle.oracle.tiers.backends.kernel import Kernel
 from gradoracle.oracle.tiers.backends.loops import Layout, Loop, Recording, layout_of, record
@@ -85,6 +86,7 @@ class Device:
 
         The code is kept on disk whole, which saves tracing too and needs none of the settings of JAX's own cache.
         """
+        keep_freed_blocks()
         if (stored := disk_cache.read((self.identity, key))) is not None:
             with suppress(Exception):  # whatever is wrong with the file, compiling mends it
                 return serialize_executable.deserialize_and_load(

@@ -9,7 +9,7 @@ import numpy as np
 from gradoracle.adapters.case import Case, TensorSpec, substitute
 from gradoracle.adapters.caseline import parse
 from gradoracle.adapters.front_ends import binding_of
-from gradoracle.adapters.slot import Slot
+from gradoracle.adapters.slot import Slot, domains_in
 from gradoracle.cases.data import fit, generators, give_by_name, is_weight, own_values, weights_for
 from gradoracle.oracle import dtypes, graph
 from gradoracle.oracle.errors import BadData, require
@@ -38,10 +38,11 @@ def prepare(request: Request, case: Case | None = None, given: Mapping[Any, np.n
     slots = [Slot(spec, partial(rng, "in", spec.position), own_values(spec, given)) for spec in specs]
     args, kwargs = substitute((case.args, case.kwargs), TensorSpec, lambda spec: slots[spec.position])
     with binding.translated(args, kwargs, on_named=lambda: give_by_name(slots, given)) as call:
-        for parameter, value in call.arguments.items():
-            domain = partial(call.operator.domain, parameter, call.arguments)
-            substitute(value, Slot, lambda slot, domain=domain: setattr(slot, "domain", domain))  # type: ignore[misc]
+        for slot, domain in domains_in(call).items():
+            slot.domain = domain
         inputs = [constant(slot.data) for slot in slots]
+        for slot in slots:  # or the call and its slots would keep each other, and the data, until a garbage collection
+            slot.domain = Slot.domain
         outputs, conventions = trace(call, inputs, None)
 
     # A binding may have frozen a tensor that its API takes as a constant.

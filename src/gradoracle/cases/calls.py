@@ -43,25 +43,29 @@ def case_of(
         return parse(api), {}
     given: dict[Any, np.ndarray] = {}
 
-    def described(value: Any) -> Any:
-        if is_tensor(value):
-            array = given[len(given)] = (hold or kept)(value)
-            return TensorSpec(len(given) - 1, array.shape, array.dtype.name)
-        if isinstance(value, list | tuple | range):
-            return (tuple if isinstance(value, tuple) else list)(map(described, value))
-        if isinstance(value, slice):
-            return slice(*described((value.start, value.stop, value.step)))
-        return plain(value)
+    def held(tensor: Any) -> TensorSpec:
+        array = given[len(given)] = (hold or kept)(tensor)
+        return TensorSpec(len(given) - 1, array.shape, array.dtype.name)
 
     def asking(spec: TensorSpec) -> TensorSpec:
         return spec if spec.position else replace(spec, stop_gradient=False)
 
     if args and isinstance(args[0], np.inexact) and not any(map(is_tensor, args)):
         args = [np.asarray(x) if isinstance(x, type(args[0])) else x for x in args]  # x[0] is meant as a 0-d tensor
-    arguments = described(tuple(args)), {key: described(value) for key, value in kwargs.items()}
+    arguments = _described(tuple(args), held), {key: _described(value, held) for key, value in kwargs.items()}
     if isinstance(cotangent, list) and cotangent and all(x.dtype.kind in "biu" for x in given.values()):
         arguments = substitute(arguments, TensorSpec, asking)
     return Case(api, *arguments), given
+
+
+def _described(value: Any, spec_of: Callable[[Any], TensorSpec]) -> Any:
+    if is_tensor(value):
+        return spec_of(value)
+    if isinstance(value, list | tuple | range):
+        return (tuple if isinstance(value, tuple) else list)(_described(item, spec_of) for item in value)
+    if isinstance(value, slice):
+        return slice(*_described((value.start, value.stop, value.step), spec_of))
+    return plain(value)
 
 
 def name_of(api: Any) -> str:

@@ -12,7 +12,7 @@ from gradoracle.adapters.slot import Slot
 from gradoracle.hunt.points import LIKELY_THEMES, THEMES, events, is_pointwise, landmarks, theme_of
 from gradoracle.hunt.probe import Probe
 from gradoracle.oracle import dtypes
-from gradoracle.oracle.domains import Integers, Reals
+from gradoracle.oracle.domains import Domain, Integers, Reals
 from gradoracle.problem import Problem
 
 MOST_POINTS = 400
@@ -28,24 +28,25 @@ def data_variants(probe: Probe, extreme: bool = False) -> Iterator[Probe]:
     operands: list[Slot] = []  # a tensor that the binding read as an attribute stays as it is
     substitute(problem.call.arguments, Slot, operands.append)
     floating = [slot for slot in operands if dtypes.is_floating(slot.dtype) and slot.size]
-    real = all(slot.dtype in dtypes.FLOATS and isinstance(slot.domain(), Reals) for slot in problem.slots)
+    real = all(slot.dtype in dtypes.FLOATS and isinstance(problem.domain(slot), Reals) for slot in problem.slots)
     if real and is_pointwise(problem):
         yield from _at_points(replace(probe, is_table=True), problem, extreme)
         return
     for pattern in _EXTREME if extreme else _LIKELY:
-        changed = {slot.spec.position: data for slot in floating if (data := _legal(slot, pattern)) is not None}
+        patterned = ((slot.spec.position, _legal(slot, problem.domain(slot), pattern)) for slot in floating)
+        changed = {position: data for position, data in patterned if data is not None}
         yield from (probe.holding({k: data}) for k, data in itertools.islice(changed.items(), 3))
         if len(changed) > 1:
             yield probe.holding(changed)
     for slot in () if extreme else operands:
-        if slot.size > 1 and isinstance(domain := slot.domain(), Integers) and not domain.distinct:
+        if slot.size > 1 and isinstance(domain := problem.domain(slot), Integers) and not domain.distinct:
             yield probe.holding({slot.spec.position: np.full(slot.shape, slot.data.reshape(-1)[0])})
 
 
 def _at_points(probe: Probe, problem: Problem, extreme: bool) -> Iterator[Probe]:
     dtype, columns = problem.precision, []
     for slot in problem.slots:
-        points, domain = landmarks(problem, dtype), slot.domain()
+        points, domain = landmarks(problem, dtype), problem.domain(slot)
         assert isinstance(domain, Reals)
         if len(problem.slots) == 1:
             points = np.concatenate([points, np.setdiff1d(events(probe, slot.spec.position, dtype), points)])
@@ -67,9 +68,8 @@ def _at_points(probe: Probe, problem: Problem, extreme: bool) -> Iterator[Probe]
             yield probe.holding(dict(enumerate(np.resize(table, (VECTOR_LENGTH, table.shape[1])).T)))
 
 
-def _legal(slot: Slot, pattern: Pattern) -> np.ndarray | None:
+def _legal(slot: Slot, domain: Domain, pattern: Pattern) -> np.ndarray | None:
     """A pattern may not leave the domain. Data with a structure of their own take only those that keep it."""
-    domain = slot.domain()
     if not isinstance(domain, Reals) and (pattern not in _FOR_MATRICES or not _is_square(slot.shape)):
         return None
     if not isinstance(domain, Reals) and pattern is _singular and not slot.data.all():

@@ -90,7 +90,7 @@ class Point:
         return [key for key in self.inputs if dtypes.is_floating(self.problem.inputs[key.position].dtype)]
 
     def domain(self, key: Key) -> Reals | None:
-        domain = self.problem.slots[key.position].domain()
+        domain = self.problem.domain(self.problem.slots[key.position])
         return domain if isinstance(domain, Reals) and key in self.varied else None
 
     @cached_property

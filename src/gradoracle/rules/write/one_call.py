@@ -151,7 +151,7 @@ class OneCall:
 
     def _may_be(self, position: int, data: np.ndarray) -> bool:
         slot = self.problem.slots[position]
-        domain = slot.domain()
+        domain = self.problem.domain(slot)
         is_real = isinstance(domain, Reals) and dtypes.is_floating(slot.dtype)
         return is_real and bool(((domain.low < data) & (data < domain.high)).all())  # type: ignore[attr-defined]
 
