@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache
 
 import numpy as np
 import sympy
@@ -33,7 +32,7 @@ class _Transform:
     def __init__(self, dtype: str) -> None:
         self.dtype = dtypes.real_dtype(dtype)
         self.by_butterflies = follows(BUTTERFLIES)
-        self._table = cache(self._new_table)
+        self._tables: dict[int, Tensor] = {}
 
     def __call__(self, x: Tensor, sign: int) -> Tensor:
         *batch, n = x.shape
@@ -70,7 +69,9 @@ class _Transform:
 
     def _roots(self, powers: np.ndarray, n: int) -> Tensor:
         """exp(2πi·powers/n)."""
-        return self._table(n).take(powers % n)
+        if n not in self._tables:
+            self._tables[n] = self._new_table(n)
+        return self._tables[n].take(powers % n)
 
     def _new_table(self, n: int) -> Tensor:
         """Where a root is a product of several, both its parts err, even one that is exactly 0."""

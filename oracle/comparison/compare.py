@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,16 +37,10 @@ class Allowed:
     dtype: str
     budget: Budget
 
-    def _shared(self, x: np.ndarray) -> np.ndarray:
-        """Complex kernels are accurate in modulus, not part by part."""
-        if self.dtype not in dtypes.COMPLEXES:
-            return x
-        return np.repeat(np.hypot(x[..., :1], x[..., 1:]), 2, axis=-1)
-
     @cached_property
     def _joined(self) -> Budget:
-        conditioning = None if self.budget.conditioning is None else self._shared(self.budget.conditioning)
-        return replace(self.budget, scale=self._shared(self.budget.scale), conditioning=conditioning)
+        conditioning = None if self.budget.conditioning is None else _in_modulus(self.budget.conditioning, self.dtype)
+        return replace(self.budget, scale=_in_modulus(self.budget.scale, self.dtype), conditioning=conditioning)
 
     @property
     def estimate(self) -> np.ndarray:
@@ -64,15 +58,25 @@ class Allowed:
             (self.node.size,) if self.dtype in dtypes.COMPLEXES else self.node.shape,
             Limits.of(budget.roundoff, rounds_plainly(budget.roundoff, budget.precision)),
             Simulation(self.node, budget.roundoff, budget.precision.contract(budget.dtype).staged),
-            self._one_sided,
+            partial(_one_sided, self.node, self.dtype, budget.value, budget.floor, budget.dtype, budget.precision),
         )
 
-    def _one_sided(self) -> np.ndarray:
-        """A result that may underflow to zero loses the floor with one sign. One that is subnormal may lose half of
-        it, in the steps that a backward pass takes with a subnormal cotangent."""
-        size, whole = np.abs(self.budget.value), self.budget.floor
-        floor = np.where(size > 2 * whole, whole / 2 * (size < dtypes.smallest_normal(self.budget.dtype)), whole)
-        return np.asarray(self._shared(worst_case([self.node], self.budget.precision)[0]) + floor)
+
+def _in_modulus(x: np.ndarray, dtype: str) -> np.ndarray:
+    """Complex kernels are accurate in modulus, not part by part."""
+    if dtype not in dtypes.COMPLEXES:
+        return x
+    return np.repeat(np.hypot(x[..., :1], x[..., 1:]), 2, axis=-1)
+
+
+def _one_sided(
+    node: Node, dtype: str, value: np.ndarray, floor: float, working: str, precision: Precision
+) -> np.ndarray:
+    """A result that may underflow to zero loses the floor with one sign. One that is subnormal may lose half of
+    it, in the steps that a backward pass takes with a subnormal cotangent."""
+    size = np.abs(value)
+    lost = np.where(size > 2 * floor, floor / 2 * (size < dtypes.smallest_normal(working)), floor)
+    return np.asarray(_in_modulus(worst_case([node], precision)[0], dtype) + lost)
 
 
 def rounds_plainly(roundoff: float, precision: Precision) -> bool:

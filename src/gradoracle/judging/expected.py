@@ -50,7 +50,7 @@ class Expected:
     def _derived(self, how: Hashable, make: Callable[[], "Expected | None"]) -> "Expected | None":
         def placed() -> "Expected | None":
             other = make()
-            return other and replace(other, recent=self.recent, path=path)
+            return other and replace(other, recent=self.recent.shared(), path=path)
 
         path, size = (*self.path, how), sum(truth.value.size for truth in self.floating.values())
         return self.recent.get(path, size * BYTES_PER_READING, placed)
@@ -134,10 +134,10 @@ class Expected:
         return dict(zip(quantities, allowed_in(nodes, result_dtypes, precision) if nodes else (), strict=True))
 
     @cached_property
-    def off_kinks(self) -> "Expected":
+    def off_kinks(self) -> "Expected | None":
         """Judges no second derivative in an element whose first one is a matter of choice: none exists there."""
         freed = off_kinks(self.problem, self.floating)
-        return replace(self, floating=self.floating | freed, path=(*self.path, AT_KINKS)) if freed else self
+        return replace(self, floating=self.floating | freed, path=(*self.path, AT_KINKS)) if freed else None
 
 
 def expected_of(problem: Problem, device: str = "auto") -> Expected:

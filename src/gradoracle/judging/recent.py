@@ -16,6 +16,15 @@ _ALWAYS_WORTH_KEEPING, _FEW = 2**28, 4
 @dataclass(eq=False)
 class Recent:
     _kept: dict[Hashable, tuple[Any, int]] = field(default_factory=dict)
+    _is_owner: bool = True
+
+    def shared(self) -> "Recent":
+        """For a reading that is kept here. The two keep each other alive, until the owner empties the store."""
+        return Recent(self._kept, False)
+
+    def __del__(self) -> None:
+        if self._is_owner:
+            self._kept.clear()
 
     def get(self, key: Hashable, size: int, make: Callable[[], T]) -> T:
         """Those that were used longest ago make room before `make` runs. `size` is in bytes."""

@@ -83,7 +83,7 @@ class Assessment:
 
     def _off_kinks(self, found: dict[Quantity, Finding]) -> dict[Quantity, Finding]:
         outside = [q for q, finding in found.items() if q.order == 2 and finding.status == OUTSIDE]
-        if not outside or self.expected.off_kinks is self.expected:
+        if not outside or self.expected.off_kinks is None:
             return {}
         again = by_algorithms(FaceValue(self.expected.off_kinks, self.submission))
         detail = f"it differs only where {AT_KINKS}"
