@@ -15,6 +15,8 @@ from gradoracle.oracle import dtypes
 from gradoracle.oracle.footprint import peak_bytes
 from gradoracle.oracle.quantity import Quantity
 from gradoracle.oracle.resources.limits import memory_limit
+from gradoracle.oracle.tiers.backends import buffers
+from gradoracle.oracle.tiers.backends.threads import in_parallel
 from gradoracle.records import Request, Resources
 
 OUT, GRAD = Quantity("out", 0), Quantity("grad", 0)
@@ -41,6 +43,7 @@ def scaled(results):
     [
         'paddle.nn.functional.cross_entropy(Tensor([30,3000],"float16"), Tensor([30],"int64"))',
         'paddle.std(Tensor([300,300],"float32"), 1)',
+        'paddle.nn.functional.log_softmax(Tensor([30,3000],"bfloat16"))',
     ],
 )
 def test_a_fault_is_found_within_the_limit(line):
@@ -54,7 +57,7 @@ def test_a_fault_is_found_within_the_limit(line):
     finally:
         tracemalloc.stop()
     assert record.blame == ["kernel"]
-    assert peak < 1.2 * resources.max_memory
+    assert peak < resources.max_memory
 
 
 EXP = Request('paddle.exp(Tensor([300,300],"float32"))', 1)
@@ -123,3 +126,15 @@ def test_a_block_that_a_sample_admits_is_not_refused_later():
     request = Request('paddle.minimum(Tensor([1,1],"float32"), Tensor([2200,2000],"float32"))', 1)
     record = arbitrate_case(request, [kernel(request)], Resources(max_memory=2200 * 2000 * 150))
     assert record.verdict == "pass", record.reason
+
+
+def test_released_storage_takes_only_a_share_of_the_limit():
+    buffers.forget()
+    tracemalloc.start()
+    try:
+        with memory_limit(2**29):
+            in_parallel(lambda _: buffers.aligned(2**20), range(20))
+        kept = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert 2**23 < kept < 2**26 + 2**20

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from gradoracle.oracle.resources.limits import allowed_memory
 from gradoracle.oracle.tiers.backends.threads import in_parallel
 
 _CACHE_LINE, _HUGE_PAGE = 64, 2**21
-_MOST_KEPT = 2**28
-"""Bytes of released storage that wait for the next result."""
+_MOST_KEPT, _SHARE_KEPT = 2**28, 1 / 8
+"""Of released storage that waits for the next result: in bytes, and of --max-memory."""
 _BLOCK_MEMORY = 2**25
 """Bytes that a core may need for the blocks that it has in hand."""
 _STAGGERS = itertools.cycle([_CACHE_LINE * (23 * k % 64) for k in range(64)])
@@ -68,16 +69,17 @@ def _lent(length: int) -> np.ndarray:
             del _released[found]
     # Every view keeps this array alive, so it dies only when nobody can see the storage any more.
     lease = np.frombuffer(storage.data, np.uint8)
-    weakref.finalize(lease, _release, storage).atexit = False
+    weakref.finalize(lease, _release, storage, min(_MOST_KEPT, _SHARE_KEPT * allowed_memory())).atexit = False
     return lease
 
 
-def _release(storage: np.ndarray) -> None:
+def _release(storage: np.ndarray, most: float) -> None:
     """The garbage collector may call this anywhere, so it never waits for the lock."""
-    if len(storage) <= _MOST_KEPT // 4 and _lock.acquire(blocking=False):
+    if _lock.acquire(blocking=False):
         try:
-            _released.append(storage)
-            while sum(map(len, _released)) > _MOST_KEPT:
+            if len(storage) <= most / 4:
+                _released.append(storage)
+            while sum(map(len, _released)) > most:
                 _released.popleft()
         finally:
             _lock.release()

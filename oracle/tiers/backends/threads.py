@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from functools import cache
 from typing import TypeVar
 
@@ -43,7 +44,7 @@ def in_parallel(function: Callable[..., T], jobs: Sequence[object]) -> list[T]:
         finally:
             _sharing.busy = False
 
-    helpers = [_pool(os.getpid()).submit(work) for _ in range(1, min(thread_count(), len(jobs)))]
+    helpers = [_pool(os.getpid()).submit(copy_context().run, work) for _ in range(1, min(thread_count(), len(jobs)))]
     done = work()
     for helper in helpers:
         done |= {} if helper.cancel() else helper.result()
