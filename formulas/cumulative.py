@@ -22,7 +22,7 @@ from gradoracle.oracle.errors import NotCovered, require
 from gradoracle.oracle.long_rows import LongRows, long_rows
 from gradoracle.oracle.operator import Output, SampleTest, follows
 from gradoracle.oracle.ordering import MOST_RIVALS, Pairs, Ranking, with_slope
-from gradoracle.oracle.resources.limits import require_room
+from gradoracle.oracle.resources.limits import is_long_row, require_room
 from gradoracle.oracle.tensor import Operand, Tensor, constant, estimate, values, values_at
 from gradoracle.oracle.tensor_ops import concat, padded, total, where
 
@@ -47,7 +47,14 @@ def _doubling(length: int) -> list[int]:
 @operator()
 def cumsum(x: Tensor, axis: int | None = None, dtype: str | None = None) -> Tensor:
     x = converted(x, dtype or (None if dtypes.is_floating(x.dtype) else "int64"))
-    return tensor_ops.cumsum(x.flat(), 0) if axis is None else tensor_ops.cumsum(x, axis)
+    if axis is not None:
+        return tensor_ops.cumsum(x, axis)
+    if x.ndim < 2 or x.size <= x.shape[-1] or not is_long_row(x.shape[-1]):
+        return tensor_ops.cumsum(x.flat(), 0)
+    # Long rows repeat within themselves, and not end to end.
+    rows = x.reshape((-1, x.shape[-1]))
+    earlier = tensor_ops.cumsum(tensor_ops.total(rows[:-1], 1, keepdim=True), 0)
+    return (tensor_ops.cumsum(rows, 1) + tensor_ops.padded(earlier, 0, 1, 0)).flat()
 
 
 def _running_product(row: Tensor) -> Tensor:

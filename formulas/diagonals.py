@@ -3,11 +3,14 @@
 import numpy as np
 
 from gradoracle.formulas.catalogue import operator
-from gradoracle.formulas.shared.writes import overwritten, positions, stored
+from gradoracle.formulas.shared.writes import fitted, overwritten, positions, stored
 from gradoracle.formulas.subscripts import picked
 from gradoracle.oracle.batching import batched
+from gradoracle.oracle.deferred.lazy import generated
+from gradoracle.oracle.deferred.periods import Factor
 from gradoracle.oracle.errors import require
 from gradoracle.oracle.operator import Output
+from gradoracle.oracle.resources.limits import is_vast
 from gradoracle.oracle.tensor import Operand, Tensor
 from gradoracle.oracle.tensor_ops import full, triangle, where
 
@@ -78,7 +81,11 @@ def fill_diagonal(x: Tensor, value: Operand, offset: int = 0, wrap: bool = False
     require(x.ndim == 2 or (x.ndim > 2 and len(set(x.shape)) == 1), "the tensor must be a matrix, or a cube")
     width = x.shape[-1]
     end = x.size if wrap or x.ndim > 2 else min(x.size, width * width)
-    main = np.arange(0, end, sum(width**power for power in range(x.ndim)))
     shift = min(max(offset, -width), width)
+    if x.ndim == 2 and end > width * width and is_vast(end):
+        layout = (Factor(x.shape[0], width + 1),), (Factor(width, width),)
+        marked = generated(lambda row, column: (row % (width + 1) == column - shift) & (column - shift < width), layout)
+        return where(marked, fitted(value, x, ()), x)
+    main = np.arange(0, end, sum(width**power for power in range(x.ndim)))
     columns = main % max(width, 1) + shift
     return overwritten(x, main[(columns >= 0) & (columns < width)] + shift, value)

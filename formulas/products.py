@@ -1,5 +1,6 @@
 """Products of vectors, matrices and tensors."""
 
+import math
 import operator as builtin
 import string
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from gradoracle.oracle import dtypes, tensor_ops
 from gradoracle.oracle.domains import NONZERO
 from gradoracle.oracle.errors import NotCovered, require
 from gradoracle.oracle.operator import convention
-from gradoracle.oracle.resources.limits import require_room
+from gradoracle.oracle.resources.limits import is_vast, require_room
 from gradoracle.oracle.tensor import Tensor, operands
 from gradoracle.oracle.tensor_ops import concat, full, rows, total, where, without
 
@@ -116,8 +117,14 @@ def tensordot(x: Tensor, y: Tensor, x_axes: Sequence[int], y_axes: Sequence[int]
     require(len(x_axes) <= min(x.ndim, y.ndim), f"the tensors do not both have {len(x_axes)} axes to contract")
     require(x.ndim + y.ndim <= len(string.ascii_letters), "the tensors have too many axes")
     left, right = string.ascii_letters[: x.ndim], list(string.ascii_letters[x.ndim : x.ndim + y.ndim])
-    for first, second in zip(x.axes(list(x_axes)), y.axes(list(y_axes)), strict=True):
+    pairs = list(zip(x.axes(list(x_axes)), y.axes(list(y_axes)), strict=True))
+    is_too_long = is_vast(math.prod(max(x.shape[first], y.shape[second]) for first, second in pairs))
+    for first, second in pairs:
         right[second] = left[first]
+        if is_too_long and y.shape[second] == 1:  # to broadcast; Paddle and Torch always sum the other first
+            x = total(x, first, keepdim=True)
+        elif is_too_long and x.shape[first] == 1:
+            y = total(y, second, keepdim=True)
     kept = [label for label in (*left, *right) if (label in left) != (label in right)]
     return tensor_ops.einsum(f"{left},{''.join(right)}->{''.join(kept)}", x, y)
 

@@ -8,8 +8,19 @@ import numpy as np
 
 from gradoracle.formulas.catalogue import operator
 from gradoracle.oracle import dtypes, tensor
-from gradoracle.oracle.deferred.lazy import Tiled, as_data, at_positions, generated, per_element, tiled
-from gradoracle.oracle.deferred.periods import Factors, class_number, classes, irregular
+from gradoracle.oracle.deferred.lazy import (
+    Lazy,
+    Tiled,
+    as_data,
+    at,
+    at_positions,
+    common_layout,
+    generated,
+    layout_of,
+    per_element,
+    tiled,
+)
+from gradoracle.oracle.deferred.periods import Factor, Factors, class_number, classes, irregular, merged
 from gradoracle.oracle.domains import REAL, Domain, Drawn, Given
 from gradoracle.oracle.errors import require
 from gradoracle.oracle.operator import Output, convention
@@ -124,7 +135,7 @@ def _sequences(sorter: Any) -> Domain:
         data = REAL.draw(rng, shape, dtype)
         return np.sort(data.astype(np.float64)) if shape else data
 
-    return Drawn(ascending, whole_axes=[-1]) if sorter is None else REAL
+    return Drawn(ascending, whole_axes=[-1], in_steps=True) if sorter is None else REAL
 
 
 def _sorter(sorted_sequence: Any) -> Domain:
@@ -135,10 +146,13 @@ def _partly_from(source: Any) -> Domain:
     """About a third of the elements are the source's, so that equality comes up."""
 
     def draw(rng: np.random.Generator, shape: Shape, dtype: str) -> np.ndarray:
-        data, pool = REAL.draw(rng, shape, dtype), source.data.reshape(-1)
+        data, pool = REAL.draw(rng, shape, dtype), source.data
         if not pool.size:
             return data
-        return np.where(rng.random(shape) < 1 / 3, dtypes.rounded(pool[rng.integers(0, pool.size, shape)], dtype), data)
+        is_theirs, places = np.asarray(rng.random(shape) < 1 / 3), rng.integers(0, pool.size, shape)
+        if pool.ndim and is_beyond_reach(pool.shape[-1]):  # one search must go on to the end
+            is_theirs.flat[-1], places.flat[-1] = True, pool.size - 1
+        return np.where(is_theirs, dtypes.rounded(at_positions(pool, places), dtype), data)
 
     return Drawn(draw, whole_axes=())
 
@@ -153,19 +167,44 @@ def searchsorted(
     require(fits, f"values of shape {list(needles.shape)} do not fit sequences of shape {list(sequences.shape)}")
     if sorter is not None:
         sequences = sequences.reshape(-1)[positions_along(sequences.shape, sorter, sequences.ndim - 1)]
-    require(not np.any(sequences[..., 1:] < sequences[..., :-1]), "the sequence must be in ascending order")
+    require(_ascends(sequences), "the sequence must be in ascending order")
+    require(not out_int32 or sequences.shape[-1] < 2**31, "the sequence is too long for positions in int32")
     look_up = partial(np.searchsorted, side="right" if right else "left")
-    if sequences.ndim == 1:
+    if sequences.ndim == 1 and not isinstance(sequences, Lazy):
         found = per_element(partial(look_up, sequences), needles)
+    elif needles.size and (isinstance(sequences, Lazy) or isinstance(needles, Lazy)):
+        rows = (*layout_of(sequences)[:-1], (Factor(1, 1),))
+        found = generated(
+            partial(_bisected, sequences, needles, right), common_layout([rows, layout_of(needles)], needles.shape)
+        )
     else:
         found = np.zeros(needles.shape, np.intp)
-        for row in np.ndindex(sequences.shape[:-1]):
+        for row in np.ndindex(sequences.shape[:-1]) if needles.size else ():
             found[row] = look_up(sequences[row], needles[row])
     return Output(
         constant(found.astype(np.int32 if out_int32 else np.int64)),
         accepts=lambda _: needles != needles,
         free=lambda: needles != needles,
     )
+
+
+def _ascends(sequences: Any) -> bool:
+    if isinstance(sequences, Tiled):
+        factor = merged(sequences.factors[-1])
+        sequences = sequences.table if factor.period == 1 or factor.count == factor.length else sequences
+    return not np.any(sequences[..., 1:] < sequences[..., :-1])
+
+
+def _bisected(sequences: Any, needles: Any, right: bool, *coordinates: np.ndarray) -> np.ndarray:
+    """The positions of the needles at these coordinates. It reads only the elements that it passes."""
+    length, row = sequences.shape[-1], coordinates[: sequences.ndim - 1]
+    sought = at(needles, coordinates)
+    passed = np.zeros(np.broadcast_shapes(*map(np.shape, coordinates)), np.intp)
+    for power in reversed(range(length.bit_length())):
+        further = np.minimum(passed + 2**power, length)
+        last = at(sequences, (*row, further - 1))
+        passed = np.where(last <= sought if right else last < sought, further, passed)
+    return passed
 
 
 def _members(x: Any, test_x: Any, assume_unique: bool) -> Domain:

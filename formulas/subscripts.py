@@ -108,12 +108,27 @@ def _with_block(x: Tensor, lines: list[range], block: Tensor, axis: int = 0) -> 
     line, length = lines[axis], x.shape[axis]
     if line == range(length):
         return _with_block(x, lines, block, axis + 1)
-    if is_long(length) and (line.step == 1 or len(line) == 1) and line:
-        before, after = (x.sliced(part, axis) for part in (range(line[0]), range(line[-1] + 1, length)))
-        return concat([before, _with_block(x.sliced(line, axis), lines, block, axis + 1), after], axis)
+    if is_long(length) and line:
+        return _with_line(x, line, _with_block(x.sliced(line, axis), lines, block, axis + 1), axis)
     index, source = np.arange(line.start, line.stop, line.step), np.arange(length)
     source[index] = length + np.arange(len(index))
     return concat([x, _with_block(x.take(index, axis), lines, block, axis + 1)], axis).take(source, axis)
+
+
+def _with_line(x: Tensor, line: range, new: Tensor, axis: int) -> Tensor:
+    """Along an axis that is too long for an index: each new slice is followed by the old ones up to the next."""
+    count, step = len(line), abs(line.step)
+    if line.step < 0:
+        line, new = line[::-1], new.sliced(range(count)[::-1], axis)
+    parts = [new]
+    if step > 1 and count > 1:
+        before, after = x.shape[:axis], x.shape[axis + 1 :]
+        old = x.sliced(range(line[0], line[-1]), axis).reshape((*before, count - 1, step, *after))
+        groups = concat(
+            [new.sliced(range(count - 1), axis).unsqueeze(axis + 1), old.sliced(range(1, step), axis + 1)], axis + 1
+        )
+        parts = [groups.reshape((*before, (count - 1) * step, *after)), new.sliced(range(count - 1, count), axis)]
+    return concat([x.sliced(range(line[0]), axis), *parts, x.sliced(range(line[-1] + 1, x.shape[axis]), axis)], axis)
 
 
 @operator()

@@ -139,6 +139,8 @@ class Drawn:
     whole_axes: Sequence[int] | None = None
     """Along these the elements depend on each other, so tiled data do not repeat. None is all but the first."""
     ranked: Ranked | None = None
+    in_steps: bool = False
+    """Whether each element may come many times in a row, where the last axis is too long to draw."""
 
     def draw(self, rng: np.random.Generator, shape: Shape, dtype: str) -> np.ndarray:
         return self.function(rng, shape, dtype)

@@ -34,6 +34,7 @@ TABLE = 2**18
 _TABLE_OF_WHOLE_ROWS = 2**22
 _ALWAYS_WHOLE = 2**26
 _SHORTEST_PERIOD = 7
+_STEPS = 256
 _LIMITS = (2**15 - 1, 2**16 - 1, 2**31 - 1, 2**32 - 1)
 """The largest numbers of narrow types, which are also the limits of a GPU's grid."""
 
@@ -113,9 +114,13 @@ def drawn(domain: Domain, rng: np.random.Generator, shape: Shape, dtype: str) ->
     along = _axes(range(len(shape)) if ranked.axes is None else ranked.axes, shape) if ranked else []
     if not is_long_row(math.prod(shape[axis] for axis in along)):
         whole, along = whole + along, []
+    if in_steps := getattr(domain, "in_steps", False) and _is_huge(shape[-1:]):
+        whole = []
     if _table_size(shape, state.period, whole) > _TABLE_OF_WHOLE_ROWS:  # the tensors that follow get this period too
         state.period = state.period_for(lambda period: _table_size(shape, period, whole), _TABLE_OF_WHOLE_ROWS)
     factors = [Factor.of(length, length if axis in whole else state.period) for axis, length in enumerate(shape)]
+    if in_steps:
+        factors[-1] = _staircase(shape[-1], rng)
     if ranked and (repeating := [axis for axis in along if factors[axis].count < shape[axis]]):
         for axis in repeating:
             tail = min(ranked.tail, shape[axis] // 2)
@@ -131,6 +136,12 @@ def drawn(domain: Domain, rng: np.random.Generator, shape: Shape, dtype: str) ->
         ends = tuple(slice(f.cuts[0] - f.length if f.cuts else None, None) for f in factors)
         _set_rows(table[ends], along, lambda count, length: ranked.outliers(rng, (count, length), dtype))
     return tiled(table, layout)
+
+
+def _staircase(length: int, rng: np.random.Generator) -> Factor:
+    """Level between random places. The elements at the ends, and beside each power of two, are steps of their own."""
+    landmarks = np.add.outer([0, *(2 ** np.arange(4, length.bit_length())), length], [-1, 0, 1])
+    return Factor.of(length, 1, [*landmarks.flat, *rng.integers(0, length, min(_STEPS, length // 16))])
 
 
 def _axes(axes: Sequence[int], shape: Shape) -> list[int]:

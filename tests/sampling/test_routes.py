@@ -9,6 +9,7 @@ from gradoracle.adapters.subjects.job import Outcome
 from gradoracle.cases.build import prepare
 from gradoracle.oracle import dtypes, tiling
 from gradoracle.oracle.deferred import lazy
+from gradoracle.oracle.quantity import Quantity
 from gradoracle.oracle.resources import limits
 from gradoracle.oracle.resources.limits import deferring
 from gradoracle.oracle.tensor import estimate, values
@@ -106,6 +107,17 @@ LINES = [
     "cast(f[3,100], 'bool')",
     "frexp(f[3,100])",
     "F.hinge_embedding_loss(f[3,100], f[3,100], reduction='none')",
+    "Tensor.__setitem__(f[4,200], (slice(1,3), slice(20,150,3)), f[2,44])",
+    "Tensor.__setitem__(f[200,4], (slice(170,9,-2), slice(1,3)), f[81,2])",
+    "Tensor.__setitem__(f[3,200], (slice(2), slice(None,None,-1)), f[2,200])",
+    "slice_scatter(f[3,200], f[3,2], [1], [2], [6], [2])",
+    "Tensor.fill_diagonal_(f[101,3], 4, 0, True)",
+    "Tensor.fill_diagonal_(f[102,3], 4, 2, True)",
+    "Tensor.fill_diagonal_(f[103,3], 4, -1, True)",
+    "cumsum(f[3,200])",
+    "cumsum(i[2,2,200])",
+    "searchsorted(f[2,5], f[2,300])",
+    "tensordot(f[1,100,3,2], f[101,1,3], [[0,1,2],[0,1,2]])",
 ]
 TIED = [
     "sort(f[2,300], 1, True)",
@@ -120,6 +132,15 @@ TIED = [
     "unique_consecutive(i[150,2], True, True, 0)",
 ]
 """Elements that repeat are picked, so there is no sample of the gradient."""
+SORTED = [
+    "searchsorted(f[100,5], f[100,3])",
+    "searchsorted(i[2,60,5], i[2,60,3], right=True)",
+    "searchsorted(f[500], f[2,9])",
+    "searchsorted(f[500], f[400], right=True)",
+    "searchsorted(i[2,500], i[2,300])",
+    "bucketize(f[], f[500])",
+]
+"""The largest input must stay in order."""
 
 
 def compared_with_whole(line, order=2, count=10**4):
@@ -153,7 +174,7 @@ def never_filled(monkeypatch):
     monkeypatch.setattr(lazy.Lazy, "__array__", guarded)
 
 
-@pytest.mark.parametrize("line", LINES)
+@pytest.mark.parametrize("line", LINES + SORTED)
 def test_a_sample_has_the_values_of_the_whole(miniature, never_filled, line):
     assert all(compared_with_whole(line_of(line)).values())
 
@@ -206,3 +227,21 @@ def test_torch_agrees_along_a_row_that_repeats(miniature, never_filled, text):
     assert record.extra["data"] == "tiled"
     assert record.checks[0].subjects["torch"].status == "correct"
     assert record.verdict in ("pass", "convention"), record.reason
+
+
+def test_a_search_whose_midpoint_overflows_is_caught(miniature):
+    def search(width):
+        def run(job):
+            sequence, needles = job.tensors[0], np.asarray(job.tensors[1])
+            low, high = np.zeros(needles.shape, np.int64), np.full(needles.shape, len(sequence))
+            for _ in range(11):
+                middle = ((low + high) % 2**width // 2).clip(max=len(sequence) - 1)
+                is_after = (sequence[middle] < needles) & (low < high)
+                low, high = np.where(is_after, middle + 1, low), np.where(is_after | (low >= high), high, middle)
+            return Outcome({Quantity("out", 0): low})
+
+        return FunctionSubject(f"{width} bits", run)
+
+    line = 'paddle.searchsorted(Tensor([513],"float16"), Tensor([2],"float16"))'
+    record = gradoracle.arbitrate(line, order=0, sample=100, subjects=[search(32), search(9)])
+    assert record.blame == ["9 bits"], record.reason
