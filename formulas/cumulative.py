@@ -49,9 +49,9 @@ def cumsum(x: Tensor, axis: int | None = None, dtype: str | None = None) -> Tens
     x = converted(x, dtype or (None if dtypes.is_floating(x.dtype) else "int64"))
     if axis is not None:
         return tensor_ops.cumsum(x, axis)
-    if x.ndim < 2 or x.size <= x.shape[-1] or not is_long_row(x.shape[-1]):
+    if dtypes.is_floating(x.dtype) or x.ndim < 2 or x.size <= x.shape[-1] or not is_long_row(x.shape[-1]):
         return tensor_ops.cumsum(x.flat(), 0)
-    # Long rows repeat within themselves, and not end to end.
+    # Long rows repeat within themselves, not end to end. For floats this form would have too small a budget.
     rows = x.reshape((-1, x.shape[-1]))
     earlier = tensor_ops.cumsum(tensor_ops.total(rows[:-1], 1, keepdim=True), 0)
     return (tensor_ops.cumsum(rows, 1) + tensor_ops.padded(earlier, 0, 1, 0)).flat()

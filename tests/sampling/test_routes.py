@@ -114,7 +114,6 @@ LINES = [
     "Tensor.fill_diagonal_(f[101,3], 4, 0, True)",
     "Tensor.fill_diagonal_(f[102,3], 4, 2, True)",
     "Tensor.fill_diagonal_(f[103,3], 4, -1, True)",
-    "cumsum(f[3,200])",
     "cumsum(i[2,2,200])",
     "searchsorted(f[2,5], f[2,300])",
     "tensordot(f[1,100,3,2], f[101,1,3], [[0,1,2],[0,1,2]])",
