@@ -16,7 +16,7 @@ from gradoracle.oracle.domains import REAL, Domain, Drawn, Given, Integers
 from gradoracle.oracle.errors import NotCovered, require
 from gradoracle.oracle.operator import Output, convention, follows
 from gradoracle.oracle.ordering import frozen_max
-from gradoracle.oracle.resources.limits import require_room
+from gradoracle.oracle.resources.limits import is_vast, require_room
 from gradoracle.oracle.tensor import Tensor, constant, values
 from gradoracle.oracle.tensor_ops import concat, total, triangle, where
 
@@ -75,6 +75,13 @@ class _Softmax:
         return with_backward(e @ v / sums, [self.scores, v], backward)
 
 
+def _for_each_head(x: Tensor, heads: int) -> Tensor:
+    batch, shared, *rest = x.shape
+    if is_vast(batch * heads * math.prod(rest)):  # the gradient is then a sum, which tiled data cut to one period
+        return x[:, :, None].broadcast_to((batch, shared, heads // shared, *rest)).reshape((batch, heads, *rest))
+    return x.take(np.repeat(np.arange(shared), heads // shared), 1)
+
+
 def _attend(q: Tensor, k: Tensor, v: Tensor, visible: np.ndarray, mask: Tensor | None, scale: float | None) -> Tensor:
     """On [batch, head, token, lane]. Neighbouring query heads may share a head of keys and values."""
     legal = k.shape[:3] == v.shape[:3] and k.shape[::3] == q.shape[::3]
@@ -82,7 +89,7 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, visible: np.ndarray, mask: Tensor |
     heads, shared = q.shape[1], k.shape[1]
     if shared != heads:
         require(shared and heads % shared == 0, f"{heads} query heads cannot share {shared} heads of keys")
-        k, v = (x.take(np.repeat(np.arange(shared), heads // shared), 1) for x in (k, v))
+        k, v = (_for_each_head(x, heads) for x in (k, v))
     scores = q @ k.mT
     scaled = scores / sympy.sqrt(max(q.shape[-1], 1)) if scale is None else scores * scale
     softmax = _Softmax.masked(scaled, visible, mask)

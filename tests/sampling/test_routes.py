@@ -87,6 +87,7 @@ LINES = [
     "put_along_axis(f[100,5], i[100,2], f[100,2], 1)",
     "index_add(f[100,3], i[4], 0, f[4,3])",
     "F.scaled_dot_product_attention(f[1,60,2,2], f[1,60,2,2], f[1,60,2,2], is_causal=True)",
+    "F.scaled_dot_product_attention(f[1,3,60,2], f[1,3,2,2], f[1,3,2,2])",
     "linalg.det(f[2,30,2,2])",
     "linalg.lu(f[30,3,3])",
     "prod(f[300])",
