@@ -53,7 +53,8 @@ def lu_factors(x: Tensor, pivot: bool = True) -> list[Output]:
     """P, L and U. Without pivoting P is empty."""
     packed, pivots = lu(x, pivot)
     p, *triangles = lu_unpack(packed.tensor, pivots.tensor)
-    first = replace(p, doubtful=packed.doubtful) if pivot else Output(full([0], 0, x.dtype), differentiable=False)
+    first = replace(p, doubtful=packed.doubtful, settles=pivots.settles)
+    first = first if pivot else Output(full([0], 0, x.dtype), differentiable=False)
     return [first, *(Output(triangle, doubtful=packed.doubtful) for triangle in triangles)]
 
 

@@ -86,15 +86,15 @@ def _partial_pivots(a: np.ndarray) -> np.ndarray:
     return pivots
 
 
-def _close_calls(packed: Tensor) -> np.ndarray:
-    """The matrices in which rounding decides a pivot, or whether one is zero. The first column's is read exactly."""
+def _close_calls(packed: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """The matrices in which rounding decides a pivot, and those in which one may be zero. The first is read exactly."""
     data, doubt = estimate(packed), 2 * np.sum([slack(part, packed.dtype) for part in resolved(packed.parts)], 0)
     k = min(data.shape[-2:])
     pivots, pivot_doubt = (np.diagonal(array, 0, -2, -1)[..., None, :] for array in (data, doubt))
     rivals = data[..., :k] * pivots
     margin = abs(pivots.real) + abs(pivots.imag) - abs(rivals.real) - abs(rivals.imag)
     contested = np.tril(~(margin > doubt[..., :k] * abs(pivots)), -1)[..., 0 if packed.is_complex else 1 :]
-    return np.asarray(contested.any((-2, -1)) | ~(abs(pivots) > pivot_doubt).all((-2, -1)))
+    return np.asarray(contested.any((-2, -1))), np.asarray(~(abs(pivots) > pivot_doubt).all((-2, -1)))
 
 
 @operator(x=REGULAR)
@@ -111,11 +111,14 @@ def lu(x: Tensor, pivot: bool = True, get_infos: bool = False) -> list[Any]:
         packed = concat([packed, solve_right(a[..., k:, :], right, triangular=True)], -2)
     elif m < n:
         packed = concat([packed, solve(left, a[..., k:], triangular=True)], -1)
-    doubtful = _close_calls(packed) if pivot and x.size else np.zeros(batch, bool)
+    contested, vanishing = _close_calls(packed) if pivot and x.size else (np.zeros(batch, bool),) * 2
+    doubtful = np.asarray(contested | vanishing)
     zero = estimate(algebra.diagonal(packed))[..., 0, :] == 0
     info = (zero.any(-1) * (1 + (~zero).cumprod(-1).sum(-1))).astype(np.int32)
-    integers = [(pivots, np.broadcast_to(doubtful[..., None], pivots.shape)), (info, doubtful)][: 1 + get_infos]
-    return [Output(packed, doubtful=lambda: doubtful), *(free_where(mask, array) for array, mask in integers)]
+    chosen = replace(
+        free_where(np.broadcast_to(doubtful[..., None], pivots.shape), pivots), settles=not vanishing.any()
+    )
+    return [Output(packed, doubtful=lambda: doubtful), chosen, *[free_where(doubtful, info)] * get_infos]
 
 
 def free_where(mask: np.ndarray, result: np.ndarray) -> Output:

@@ -130,7 +130,7 @@ class _Batch:
 
         rest = tuple(axis for axis in range(len(shape)) if axis not in axes)
         whole = replace(first, tensor=Tensor(first.tensor.dtype, *map(part, range(len(first.tensor.parts)))))
-        return replace(whole, free=mask("free"), doubtful=mask("doubtful")).testing(
+        return replace(whole, free=mask("free"), doubtful=mask("doubtful"), settles=False).testing(
             first.accepts and SampleTest(rest, test)
         )
 

@@ -47,6 +47,8 @@ class Output:
     canonical: bool = False
     """One of several right forms. Adapters bring a subject's result to it; a result from elsewhere may have another."""
     on_sample: SampleTest | None = None
+    settles: bool = False
+    """It shows all the choices that make the case doubtful. No doubt helps a subject that returns the same ones."""
 
     def testing(self, test: SampleTest | None) -> "Output":
         """With a test of samples that also serves as `accepts`."""

@@ -17,7 +17,7 @@ import numpy as np
 from gradoracle.oracle.budget.batches import as_one, lengthened, looped
 from gradoracle.oracle.budget.rounding import Job, RunningError
 from gradoracle.oracle.budget.streaming import Block
-from gradoracle.oracle.budget.summaries import OnNumPy, Results, Stored, Summarised, compared, joined
+from gradoracle.oracle.budget.summaries import OnNumPy, Results, Stored, Summarised, ahead_of, compared, joined
 from gradoracle.oracle.budget.traced import ARITHMETIC, STEPS, Traced, has_subnormals
 from gradoracle.oracle.tiers.backends import xla
 from gradoracle.oracle.tiers.interface import Array, Shape
@@ -86,7 +86,7 @@ class OnJax:
             found = jax.tree.map(np.asarray, found)
         else:
             stacked = zip(job.outputs, jax.tree.map(lambda stack: np.asarray(stack)[:count], found), strict=True)
-            found = [[joined(x, cut[k], job.instructions[k].shape) for x in each] for k, each in stacked]
+            found = [[joined(x, ahead_of(job.instructions[k].shape, cut[k])) for x in each] for k, each in stacked]
         return found, moments if self.compiles_all else jax.tree.map(np.asarray, moments)
 
     def _is_away(self, x: Array) -> bool:

@@ -105,7 +105,7 @@ class OnNumPy:
             return compared(running, Rounded(value, variance), position, stored._replace(columns=1), results)
 
         bands = in_parallel(band, range(0, height, rows))
-        return [merged(each, 0, (height, width)) for each in zip(*bands, strict=True)]
+        return [merged(each, 1) for each in zip(*bands, strict=True)]
 
 
 def summaries(listing: Listing, stored: Sequence[str], results: Results, engine: Engine) -> list[list[Summary]]:
@@ -123,8 +123,8 @@ def summaries(listing: Listing, stored: Sequence[str], results: Results, engine:
     with engine.scope():
         done = streamed(listing, run, engine.block_size, scope=engine.scope, batches=engine.batches)
     for shape, blocks in zip(shapes, done, strict=True):
-        axis = len(blocks[0][0]) - 1
-        found.append([merged(each, axis, shape) for each in zip(*(parts for _, parts in blocks), strict=True)])
+        before = ahead_of(shape, len(blocks[0][0]) - 1)
+        found.append([merged(each, before) for each in zip(*(parts for _, parts in blocks), strict=True)])
     return found
 
 
@@ -157,14 +157,19 @@ def _summary(arrays: Arrays, error: Array, value: Array, scale: Array, floor: fl
     return Summary(sums, used, relative / (2 * dtypes.unit_roundoff(dtype)), largest_error, largest_truth)
 
 
-def merged(blocks: Sequence[Summary], axis: int, shape: Shape) -> Summary:
+def ahead_of(shape: Shape, axis: int) -> int | None:
+    """The elements in the axes before one that is cut. None if the cut parts the tally's columns, and not its rows."""
+    return math.prod(shape[:axis]) if math.prod(shape[axis + 1 :]) > 1 else None
+
+
+def merged(blocks: Sequence[Summary], before: int | None) -> Summary:
     """On the host."""
     tallies, *maxima = zip(*blocks, strict=True)
-    return joined(Summary(Tally(*zip(*tallies, strict=True)), *maxima), axis, shape)
+    return joined(Summary(Tally(*zip(*tallies, strict=True)), *maxima), before)
 
 
-def joined(stacked: Summary, axis: int, shape: Shape) -> Summary:
-    """Each field holds those of all the blocks, which were cut along this axis of the tensor."""
+def joined(stacked: Summary, before: int | None) -> Summary:
+    """Each field holds those of all the blocks."""
 
     def total(parts: Array) -> Array:
         return np.sum(parts, 0, np.float64)
@@ -173,8 +178,7 @@ def joined(stacked: Summary, axis: int, shape: Shape) -> Summary:
     (rows, columns, tiles, dim), maxima = stacked.tally, np.max(np.array(stacked[1:], np.float64), 1).tolist()
     if len(dim) == 1:
         return Summary(Tally(*map(total, stacked.tally)), *maxima)
-    if math.prod(shape[axis + 1 :]) == 1:
+    if before is None:
         return Summary(Tally(total(rows), side_by_side(columns, 1), side_by_side(tiles, 2), total(dim)), *maxima)
-    before = math.prod(shape[:axis])
     in_place = side_by_side([part.reshape(len(part), before, -1) for part in rows], 2).reshape(len(rows[0]), -1)
     return Summary(Tally(in_place, total(columns), side_by_side(tiles, 1), total(dim)), *maxima)

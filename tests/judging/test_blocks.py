@@ -32,8 +32,10 @@ def assert_as_on_numpy(problem, engine, monkeypatch, block=2**30):
         for part in ("rows", "columns"):
             mine, other = getattr(ours.tally, part), getattr(theirs.tally, part)
             assert np.array_equal(mine[0], other[0])
-            # The allowance for a sum's order depends a little on where its parts are cut.
-            np.testing.assert_allclose(np.sqrt(mine[4]), np.sqrt(other[4]), rtol=0.15)
+            # The allowance for a sum's order depends a little on how its parts are grouped.
+            ratios = np.sqrt((mine[4] + 1) / (other[4] + 1))
+            assert np.median(ratios) == pytest.approx(1, abs=0.02)
+            np.testing.assert_allclose(ratios, 1, rtol=0.3)
     return cut, whole
 
 
@@ -114,3 +116,7 @@ def test_a_product_that_is_one_block_is_compared_in_bands(monkeypatch):
     for ours, theirs in zip(cut, whole, strict=True):
         for mine, other in zip(ours.tally, theirs.tally, strict=True):
             np.testing.assert_allclose(mine, other, rtol=1e-3, atol=1e-3 * np.abs(other).max())
+
+
+def test_bands_of_a_block_that_is_one_column(monkeypatch):
+    assert_as_on_numpy(posed('F.softmax(Tensor([5000,3],"float32"), 0)'), OnNumPy(1000), monkeypatch)

@@ -115,6 +115,7 @@ class Row(NamedTuple):
     """Which of a subject's numbers are exempt there. None for all."""
 
 
+_ON_A_CHOICE = "the value rests on a rank, a pivot, a gap or a sign that the kernel may choose"
 TABLE = (
     Row(
         "the reference could not be certified",
@@ -133,7 +134,7 @@ TABLE = (
         _complex_special,
     ),
     Row(
-        "the value rests on a rank, a pivot, a gap or a sign that the kernel may choose",
+        _ON_A_CHOICE,
         _doubtful,
     ),
     Row(
@@ -188,6 +189,15 @@ def off_kinks(problem: Problem, floating: Mapping[Quantity, Truth]) -> dict[Quan
     masks = resting_on_ties([problem.gradient_beside(quantity) for quantity in second])
     pairs = zip(second, masks, strict=True)
     return {q: _exempted(floating[q], [Exemption(AT_KINKS, mask)]) for q, mask in pairs if mask is not None}
+
+
+def with_choices_made(floating: Mapping[Quantity, Truth]) -> dict[Quantity, Truth]:
+    """The truths that were exempt for a choice, as they are for a subject that chose as the reference did."""
+    return {
+        quantity: _exempted(replace(truth, unjudged=np.zeros(truth.value.shape, bool), exemptions=()), others)
+        for quantity, truth in floating.items()
+        if len(others := [row for row in truth.exemptions if row.reason != _ON_A_CHOICE]) < len(truth.exemptions)
+    }
 
 
 def _exempted(truth: Truth, exemptions: list[Exemption]) -> Truth:

@@ -1,12 +1,12 @@
 """What a case's subjects are held to: the reference and the budget of every quantity."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from gradoracle.judging.exemptions import AT_KINKS, off_kinks, with_exemptions
+from gradoracle.judging.exemptions import AT_KINKS, off_kinks, with_choices_made, with_exemptions
 from gradoracle.judging.recent import Recent
 from gradoracle.oracle import dtypes, graph
 from gradoracle.oracle.budget.precision import Precision
@@ -132,6 +132,16 @@ class Expected:
         graphs = in_stages(problem) if precision.staged else problem.nodes
         nodes, result_dtypes = [graphs[q] for q in quantities], [self.floating[q].dtype for q in quantities]
         return dict(zip(quantities, allowed_in(nodes, result_dtypes, precision) if nodes else (), strict=True))
+
+    def given(self, results: Mapping[Quantity, np.ndarray | None]) -> "Expected":
+        """With no doubt about the pivots, if these results show the reference's own."""
+        shown = [q for q in self.problem.quantities if (output := self.problem.output(q)) and output.settles]
+        for quantity in shown:
+            ours = self.exact[quantity] if quantity in self.exact else self.floating[quantity].value
+            if (theirs := results.get(quantity)) is None or not np.array_equal(ours, theirs):
+                return self
+        sure = with_choices_made(self.floating) if shown else {}
+        return replace(self, floating=self.floating | sure, path=(*self.path, "same choices")) if sure else self
 
     @cached_property
     def off_kinks(self) -> "Expected | None":

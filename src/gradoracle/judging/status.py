@@ -29,6 +29,9 @@ class Assessment:
     submission: Submission
     _nearest: dict[Quantity, "Assessment"] = field(default_factory=dict, init=False)
 
+    def __post_init__(self) -> None:
+        self.expected = self.expected.given(self.submission.outcome.results)
+
     @cached_property
     def face(self) -> FaceValue:
         return FaceValue(self.expected, self.submission)

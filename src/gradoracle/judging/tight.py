@@ -83,7 +83,7 @@ def _sample_of(problem: Problem, needed: set[Quantity]) -> SampledProblem | None
 
 @np.errstate(all="ignore")
 def _first_look(expected: Expected, submission: Submission) -> _FirstLook:
-    face, worst = FaceValue(expected, submission), {}
+    face, worst = FaceValue(expected.given(submission.outcome.results), submission), {}
     doubtful = [q for q, f in face.findings.items() if f.status in (OUTSIDE, "wrong", "missing") or "test" in f.extra]
     for quantity in doubtful:
         result, tensor = submission.outcome.results.get(quantity), expected.problem.quantities.get(quantity)

@@ -57,7 +57,7 @@ class ProgramGraph:
             self._take(step)
         tensors = list(map(self.tensor, wanted))
         return [
-            replace(own, tensor=x, exact=own.exact and x.re.only_moves)
+            replace(own, tensor=x, exact=own.exact and x.re.only_moves, settles=False)
             if (own := self.outputs.get(value))
             else Output(x)
             for value, x in zip(wanted, tensors, strict=True)

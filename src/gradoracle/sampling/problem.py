@@ -134,7 +134,8 @@ class SampledProblem(Problem):
             accepts = partial(test.accepts, positions)
         elif positions is not None:
             accepts = free and (lambda _: free())
-        return replace(output, accepts=accepts, free=free, doubtful=cut(output.doubtful))
+        settles = output.settles and positions is None
+        return replace(output, accepts=accepts, free=free, doubtful=cut(output.doubtful), settles=settles)
 
     def can_test_choices(self, quantity: Quantity) -> bool:
         """If not, a free element of the sample is let through with any value."""
