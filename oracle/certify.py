@@ -22,7 +22,7 @@ from gradoracle.oracle.tiers import arb
 from gradoracle.oracle.tiers.backends.host import HostArithmetic
 from gradoracle.oracle.tiers.backends.threads import in_parallel
 from gradoracle.oracle.tiers.fast import fast_arithmetic
-from gradoracle.oracle.tiers.interface import Ball, Shape
+from gradoracle.oracle.tiers.interface import Ball, OrdinaryBall, Shape
 from gradoracle.oracle.tiers.plain import Plain
 
 MOST_ARB_WORK = 30_000_000
@@ -47,6 +47,8 @@ class Certified:
     """Bounds the distance from the exact value. None when all are correctly rounded: half an ulp at most."""
     open: np.ndarray
     """The flat positions where the goal was not reached."""
+    is_ordinary: bool = False
+    """Known to hold no zero and no NaN."""
 
 
 def any_bound(which: int, index: Any, value: np.ndarray, radius: np.ndarray) -> np.ndarray:
@@ -122,8 +124,10 @@ class _Progress:
     radius: np.ndarray | None
     """None while every settled element is correctly rounded and no bound has been asked for."""
     open: np.ndarray
+    is_ordinary: bool = False
 
     def __post_init__(self) -> None:
+        self.is_ordinary &= not len(self.open)
         self.open_radius = np.full(len(self.open), np.inf) if self.radius is None else self.radius[self.open]
 
     def improve(self, value: np.ndarray, radius: np.ndarray, settled: np.ndarray, goal: Goal | None) -> None:
@@ -139,7 +143,8 @@ class _Progress:
         if radius is None and len(self.open):
             radius = half_ulp(self.value)
             radius[self.open] = self.open_radius
-        return Certified(self.value.reshape(shape), None if radius is None else radius.reshape(shape), self.open)
+        radius = None if radius is None else radius.reshape(shape)
+        return Certified(self.value.reshape(shape), radius, self.open, self.is_ordinary)
 
 
 def _escalate(
@@ -186,11 +191,12 @@ def _first_pass(
 
     def begun(number: int) -> _Progress:
         ball, value, radius = balls[number], values[number], radii[number]
+        is_ordinary = isinstance(ball, OrdinaryBall)
         if goal is None or radius is None or ball.radius is None:
             doubts = ball.radius if ball.radius is not None and ball.radius.any() else ()
-            return _Progress(which[number], value, radius, np.flatnonzero(doubts))
-        if goal is any_bound and radius.max(initial=0.0) < np.inf:
-            return _Progress(which[number], value, radius, np.zeros(0, np.intp))
+            return _Progress(which[number], value, radius, np.flatnonzero(doubts), is_ordinary)
+        if goal is any_bound and (is_ordinary or radius.max(initial=0.0) < np.inf):
+            return _Progress(which[number], value, radius, np.zeros(0, np.intp), is_ordinary)
         good = goal(which[number], ..., value, radius)
         missed = np.flatnonzero(() if good.all() else ~good)
         return _Progress(which[number], value, radius, missed[ball.radius.flat[missed] != 0])

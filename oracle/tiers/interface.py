@@ -28,6 +28,10 @@ class Ball(NamedTuple):
     """None stands for zeros."""
 
 
+class OrdinaryBall(Ball):
+    """No `hi` is zero or NaN, and no radius is infinite. That was seen while each block was in the cache."""
+
+
 class Arithmetic(Protocol[T]):
     def load(self, data: np.ndarray) -> T:
         """Exact data of any real, integer or boolean dtype."""

@@ -162,3 +162,19 @@ def test_a_nan_that_only_our_formula_gives_is_marked():
     assert np.isnan(reference["out.0"]).any()
     np.testing.assert_array_equal(reference.marks("out.0")["undefined"], np.isnan(reference["out.0"]))
     assert gradoracle.reference("paddle.log", np.array([-1.0]), order=0).marks("out.0") == {}
+
+
+@pytest.mark.parametrize("precision", ["exact", "bounded"])
+@pytest.mark.parametrize("size", [30_000, 250_000])
+@pytest.mark.parametrize("special", [-0.0, -np.nan, 2.0, 1.0])
+def test_one_special_element_among_many_blocks_is_as_it_is_alone(special, size, precision):
+    x = np.linspace(0.1, 0.9, size)
+    x[size * 2 // 3] = special
+    many, alone = (
+        gradoracle.reference("paddle.asin", data, cotangent="ones", direction="ones", precision=precision)
+        for data in (x, np.array([special]))
+    )
+    for name in alone:
+        ours, theirs = many[name][size * 2 // 3], alone[name][0]
+        assert ours.tobytes() == theirs.tobytes() or (theirs != 0 and abs(ours / theirs - 1) < 1e-15)
+        assert np.isfinite(many.bound(name)).all()

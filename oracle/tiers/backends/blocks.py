@@ -11,7 +11,7 @@ from gradoracle.oracle.tiers.backends.buffers import aligned
 from gradoracle.oracle.tiers.backends.kernel import Kernel
 from gradoracle.oracle.tiers.backends.threads import in_parallel, thread_count
 from gradoracle.oracle.tiers.balls.error_free import NUMPY
-from gradoracle.oracle.tiers.interface import Array, Ball, Shape
+from gradoracle.oracle.tiers.interface import Array, Ball, OrdinaryBall, Shape
 
 Launch = Callable[[Kernel, Sequence[Ball]], tuple[list[Ball], Array]]
 """Runs a kernel on one block, and gives NumPy arrays."""
@@ -87,7 +87,7 @@ def run_in_blocks(kernel: Kernel, inputs: Sequence[Ball], shape: Shape, launch: 
         gathered = [each_part(lambda part: _gathered(part, positions, index), ball) for ball in inputs]
         way = (launch, block) if len(positions) > 4 * NUMPY_BLOCK else (in_numpy, NUMPY_BLOCK)
         outputs.store(positions, run_in_blocks(kernel.widened, gathered, positions.shape, *way), True)
-    return [each_part(lambda part: part.reshape(shape), Ball(*parts)) for parts in outputs.parts]
+    return outputs.balls(shape)
 
 
 def _in_one_block(
@@ -114,11 +114,13 @@ class _Outputs:
 
     def __init__(self, count: int, size: int) -> None:
         self.parts: list[list[np.ndarray | None]] = [[None] * 3 for _ in range(count)]
-        self.size = size
+        self.size, self.special = size, set[int]()
         self.lock = threading.Lock()
 
     def store(self, where: slice | np.ndarray, balls: Sequence[Ball], wide: bool) -> None:
-        for parts, ball in zip(self.parts, balls, strict=True):
+        for number, (parts, ball) in enumerate(zip(self.parts, balls, strict=True)):
+            if number not in self.special and not _is_ordinary(ball):
+                self.special.add(number)
             for k, values in enumerate(ball):
                 if parts[k] is None and values is not None:
                     with self.lock:
@@ -126,6 +128,15 @@ class _Outputs:
                             parts[k] = (np.zeros if wide else aligned)(self.size, np.asarray(values).dtype)
                 if (array := parts[k]) is not None:
                     array[where] = 0 if values is None else values
+
+    def balls(self, shape: Shape) -> list[Ball]:
+        shaped = [each_part(lambda part: part.reshape(shape), Ball(*parts)) for parts in self.parts]
+        return [ball if number in self.special else OrdinaryBall(*ball) for number, ball in enumerate(shaped)]
+
+
+def _is_ordinary(ball: Ball) -> bool:
+    """One with a low part is no final result, so it is not worth a look."""
+    return ball.lo is None and np.abs(ball.hi).min() > 0 and (ball.radius is None or np.max(ball.radius) < np.inf)
 
 
 def _staged(part: np.ndarray | None, buffer: Any, start: int, count: int, length: int) -> np.ndarray | None:

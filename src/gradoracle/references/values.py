@@ -220,6 +220,8 @@ def _whole(problem: Problem, precision: str, device: str) -> Reference:
 
 def _canonical(found: Certified, node: Node, keeps_sign: bool) -> Certified:
     """The same bytes from every tier: one NaN, and +0 except where IEEE 754 gives a forward result the other sign."""
+    if found.is_ordinary:
+        return found
     own = found.value.flags.writeable and found.value.flags.c_contiguous and not node.only_moves
     value = found.value if own else np.array(found.value, order="C")
     flat = value.reshape(-1)
