@@ -109,6 +109,8 @@ class Algorithm:
     """Kernels run it in float32 at least: in 16 bits it would keep no digit."""
     is_mild: bool = False
     """It costs no more than the definition, and its budget is about as tight. A large program is held to it at once."""
+    shows_in_forms: bool = False
+    """It changes the canonical results, so a subject whose own are correct has not followed it."""
 
 
 Choice = Convention | Algorithm

@@ -22,7 +22,9 @@ WHOLE_MATRIX = Algorithm("whole_matrix", "the gradient is taken for whole matric
 SQUARING_CHAIN = Algorithm("squaring_chain", "the gradient goes through every square, and each doubles its error")
 BLOCK_REFLECTIONS = Algorithm("block_reflections", "reflections are applied at once, as I - V·T·Vᴴ")
 UNDONE_REFLECTIONS = Algorithm("undone_reflections", "the backward pass undoes the reflections one by one")
-FLIPPED_VECTORS = Algorithm("flipped_vectors", "rounding decides the sign of some of a large matrix's many vectors")
+FLIPPED_VECTORS = Algorithm(
+    "flipped_vectors", "rounding decides the sign of some of a large matrix's many vectors", shows_in_forms=True
+)
 
 ALL = (
     *(SAVED_RESULT, QUOTIENT, SAVED_MEAN, RECURRENCE, DENSITY_SERIES, LOG_SCAN, FORWARD_BACKWARD, SUM_LESS_OWN),

@@ -81,3 +81,6 @@ def test_a_sign_that_rounding_decides_spoils_no_other_vector(monkeypatch, factor
     findings = [check.subjects["kernel"] for check in record.checks]
     assert [finding.blamed for finding in findings] == [False, blamed, False], record.reason
     assert findings[2].extra["algorithm"] == "flipped_vectors"
+    flipped[Quantity("out", 1)] = prepare(request, given=given).estimates()[Quantity("out", 1)]
+    unflipped = arbitrate_case(request, [subject], given=given)
+    assert [check.subjects["kernel"].blamed for check in unflipped.checks] == [False, False, True]

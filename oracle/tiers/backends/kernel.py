@@ -17,6 +17,9 @@ from gradoracle.oracle.tiers.balls.float64 import Float64
 from gradoracle.oracle.tiers.functions.expand import expand
 from gradoracle.oracle.tiers.interface import Array, Ball
 
+_MOST_COMPILED_INPUTS = 100
+"""XLA takes minutes to compile a sum of some hundred tensors."""
+
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
@@ -37,7 +40,8 @@ class Kernel:
 
     @cached_property
     def needs_host(self) -> bool:
-        return any(step.op == "bridge" for step in self.program.steps)
+        ops = [step.op for step in self.program.steps]
+        return "bridge" in ops or ops.count("input") > _MOST_COMPILED_INPUTS
 
     @cached_property
     def _constants(self) -> dict[int, Any]:

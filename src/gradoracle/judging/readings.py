@@ -29,7 +29,8 @@ def by_algorithms(face: FaceValue, dear: bool = True) -> dict[Quantity, Finding]
     open_ = [q for q, finding in found.items() if finding.status == OUTSIDE] + doubted
     if not open_ or problem.request.strict:
         return found
-    for algorithms in _tries(face.expected.algorithms, problem.precision):
+    possible = [a for a in face.expected.algorithms if not (a.shows_in_forms and _has_correct_forms(face))]
+    for algorithms in _tries(possible, problem.precision):
         if open_ and is_dear(face, algorithms) and not (dear and may_explain(face, algorithms, open_)):
             continue
         if open_ and (other := face.expected.computed_by(algorithms)):
@@ -52,6 +53,16 @@ def by_algorithms(face: FaceValue, dear: bool = True) -> dict[Quantity, Finding]
                 else:
                     open_.remove(quantity)
     return found
+
+
+def _has_correct_forms(face: FaceValue) -> bool:
+    """Whether the subject returned all the canonical results, and every element of them was found correct."""
+    problem = face.expected.problem
+    sizes = {q: output.tensor.size for q in problem.quantities if (output := problem.output(q)) and output.canonical}
+    return bool(sizes) and all(
+        q in face.findings and face.findings[q].status == "correct" and problem.quantities[q].size == size
+        for q, size in sizes.items()
+    )
 
 
 def _tries(algorithms: Sequence[Algorithm], precision: str) -> list[tuple[Algorithm, ...]]:
