@@ -87,7 +87,7 @@ def _partial_pivots(a: np.ndarray) -> np.ndarray:
 
 
 def _close_calls(packed: Tensor) -> tuple[np.ndarray, np.ndarray]:
-    """The matrices in which rounding decides a pivot, and those in which one may be zero. The first is read exactly."""
+    """The matrices in which rounding decides a pivot after the first, and those in which a pivot may be zero."""
     data, doubt = estimate(packed), 2 * np.sum([slack(part, packed.dtype) for part in resolved(packed.parts)], 0)
     k = min(data.shape[-2:])
     pivots, pivot_doubt = (np.diagonal(array, 0, -2, -1)[..., None, :] for array in (data, doubt))
@@ -115,10 +115,9 @@ def lu(x: Tensor, pivot: bool = True, get_infos: bool = False) -> list[Any]:
     doubtful = np.asarray(contested | vanishing)
     zero = estimate(algebra.diagonal(packed))[..., 0, :] == 0
     info = (zero.any(-1) * (1 + (~zero).cumprod(-1).sum(-1))).astype(np.int32)
-    chosen = replace(
-        free_where(np.broadcast_to(doubtful[..., None], pivots.shape), pivots), settles=not vanishing.any()
-    )
-    return [Output(packed, doubtful=lambda: doubtful), chosen, *[free_where(doubtful, info)] * get_infos]
+    chosen = free_where(np.broadcast_to(doubtful[..., None], pivots.shape), pivots)
+    integers = [replace(chosen, settles=not vanishing.any()), free_where(doubtful, info)]
+    return [Output(packed, doubtful=lambda: doubtful), *integers[: 1 + get_infos]]
 
 
 def free_where(mask: np.ndarray, result: np.ndarray) -> Output:

@@ -118,10 +118,11 @@ def tensordot(x: Tensor, y: Tensor, x_axes: Sequence[int], y_axes: Sequence[int]
     require(x.ndim + y.ndim <= len(string.ascii_letters), "the tensors have too many axes")
     left, right = string.ascii_letters[: x.ndim], list(string.ascii_letters[x.ndim : x.ndim + y.ndim])
     pairs = list(zip(x.axes(list(x_axes)), y.axes(list(y_axes)), strict=True))
+    # Paddle and Torch sum an axis that meets one of length 1, and so need no room for the broadcast.
     is_too_long = is_vast(math.prod(max(x.shape[first], y.shape[second]) for first, second in pairs))
     for first, second in pairs:
         right[second] = left[first]
-        if is_too_long and y.shape[second] == 1:  # to broadcast; Paddle and Torch always sum the other first
+        if is_too_long and y.shape[second] == 1:
             x = total(x, first, keepdim=True)
         elif is_too_long and x.shape[first] == 1:
             y = total(y, second, keepdim=True)

@@ -124,9 +124,8 @@ def _with_line(x: Tensor, line: range, new: Tensor, axis: int) -> Tensor:
     if step > 1 and count > 1:
         before, after = x.shape[:axis], x.shape[axis + 1 :]
         old = x.sliced(range(line[0], line[-1]), axis).reshape((*before, count - 1, step, *after))
-        groups = concat(
-            [new.sliced(range(count - 1), axis).unsqueeze(axis + 1), old.sliced(range(1, step), axis + 1)], axis + 1
-        )
+        leading = new.sliced(range(count - 1), axis).unsqueeze(axis + 1)
+        groups = concat([leading, old.sliced(range(1, step), axis + 1)], axis + 1)
         parts = [groups.reshape((*before, (count - 1) * step, *after)), new.sliced(range(count - 1, count), axis)]
     return concat([x.sliced(range(line[0]), axis), *parts, x.sliced(range(line[-1] + 1, x.shape[axis]), axis)], axis)
 

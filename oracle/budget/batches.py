@@ -1,4 +1,4 @@
-"""Several blocks in one call of compiled code. On the CPU a call costs half as much as a block that fits the cache."""
+"""Several blocks in one call of compiled code. On the CPU, a call for each would keep the cores waiting."""
 
 import math
 from collections.abc import Callable, Sequence

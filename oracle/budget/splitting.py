@@ -20,6 +20,7 @@ Window = tuple[slice, ...]
 _EVEN_ROWS = 16
 """Blocks are cut at multiples of this, so that tiles stay whole."""
 _BATCH = 4
+"""A batch is this many usual blocks, and its own blocks are up to this many times smaller."""
 
 
 class _Cut(NamedTuple):

@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-__version__ = "0.2.1"
+__version__ = "0.2.2"
 
 # Imported on first use, so that the command starts quickly and subjects' processes need none of our dependencies.
 _HOMES = {
