@@ -1,6 +1,6 @@
 """A case with its data, and the graph of every quantity."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -85,7 +85,11 @@ class Problem:
         return found
 
     def domain(self, slot: Slot) -> Domain:
-        return domains_in(self.call).get(slot, Slot.domain)()
+        return self._domains.get(slot, Slot.domain)()
+
+    @cached_property
+    def _domains(self) -> dict[Slot, Callable[[], Domain]]:
+        return domains_in(self.call)
 
     def name(self, quantity: Quantity) -> str:
         return f"{quantity.kind}.{self.slots[quantity.position].name if quantity.of_input else quantity.position}"
